@@ -1,0 +1,132 @@
+//! Keys and values of the maps that the user side reads or writes.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Tuple, WireCounts};
+
+/// Settings fixed at load time.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    pub ring_bytes: u64,
+    /// 1 when the scope is the `SCOPE_CGROUP` subtree, 0 when it is `SCOPE_PIDS`.
+    pub scope_is_cgroup: u32,
+    /// The pid namespace in which pids are given, or 0 for the initial one.
+    pub pid_namespace: u32,
+    /// The network namespace whose interfaces the TC programs sit on.
+    pub net_namespace: u32,
+    pub _pad: u32,
+}
+
+/// Indexes into the per-CPU `COUNTERS` array.
+pub mod counter {
+    /// Records that did not fit the ring.
+    pub const RING_FULL: u32 = 0;
+    /// Copies that failed because a page of the buffer was absent.
+    pub const COPY_FAILED: u32 = 1;
+    /// Calls, sockets or processes that a kernel table had no room for.
+    pub const TABLE_FULL: u32 = 2;
+    /// Stream bytes that were not delivered, for any reason.
+    pub const LOST_BYTES: u32 = 3;
+    pub const COUNT: u32 = 4;
+}
+
+pub const MAX_TLS_SITES: u32 = 1024;
+
+/// A member of an `SSL` structure, at most one pointer away from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct SslMember {
+    /// Where the pointer to follow is, or [`MISSING`](crate::MISSING) for none.
+    pub pointer: u32,
+    pub offset: u32,
+}
+
+/// How to read the call at one probe site. The probe's attach cookie indexes `TLS_SITES`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct TlsSite {
+    /// Set once every site of the library is attached, so that no stream is seen in part.
+    pub armed: u8,
+    pub direction: u8,
+    /// The argument (3 or 4, from 0) that points at the byte count, or 0 if the count is returned.
+    pub count_argument: u8,
+    pub _pad: u8,
+    pub client_random: SslMember,
+    pub is_server: SslMember,
+}
+
+/// The key of `LOSSES`, whose value is the offset at which the stream's latest loss ended.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct LossKey {
+    pub stream: u64,
+    pub socket: u64,
+    pub pid: u32,
+    pub direction: u8,
+    pub tls: u8,
+    pub _pad: [u8; 2],
+}
+
+/// Holes that one connection times separately. Further ones are counted, and timed with the last.
+pub const MAX_OPEN_HOLES: usize = 4;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct OpenHole {
+    pub opened: u64,
+    /// The sequence number after the missing bytes.
+    pub end: u32,
+    /// 0 for a free slot.
+    pub count: u32,
+}
+
+/// The TC programs' state for one connection: the value of `FLOWS`, keyed by [`Tuple::key`].
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Flow {
+    pub socket: u64,
+    /// When the last data packet came, or 0 if this host has sent data since.
+    pub last_arrival: u64,
+    pub last_gap: u64,
+    pub counts: WireCounts,
+    /// The end of the highest inbound sequence range seen.
+    pub highest: u32,
+    /// What this host has acknowledged.
+    pub acknowledged: u32,
+    /// Where inbound packets are first seen. Stacked interfaces show each of them again.
+    pub interface: u32,
+    pub window_closed: [u8; 2],
+    pub has_holes: u8,
+    pub _pad: u8,
+    pub holes: [OpenHole; MAX_OPEN_HOLES],
+}
+
+impl Tuple {
+    /// A 64-bit hash, which a map finds faster than the tuple's 36 bytes.
+    #[inline(always)]
+    pub fn key(&self) -> u64 {
+        let mix = |state: u64, low: u32, high: u32| {
+            let word = u64::from(low) | u64::from(high) << 32;
+            let product = (state ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            product ^ (product >> 32)
+        };
+        let mut state = mix(0, self.local_port.into(), self.remote_port.into());
+        state = mix(state, self.local[0], self.local[1]);
+        state = mix(state, self.local[2], self.local[3]);
+        state = mix(state, self.remote[0], self.remote[1]);
+        mix(state, self.remote[2], self.remote[3])
+    }
+
+    /// An index into `FLOW_PORTS`, which counts flows so that most other packets skip the hash.
+    #[inline(always)]
+    pub fn port_slot(&self) -> u32 {
+        u32::from(self.local_port ^ self.remote_port)
+    }
+
+    /// The IPv4-mapped form of an address in network order.
+    #[inline(always)]
+    pub const fn mapped(address: u32) -> [u32; 4] {
+        [0, 0, 0xffff_u32.to_be(), address]
+    }
+}

@@ -1,0 +1,214 @@
+//! The packets of sockets in scope: plain HTTP is copied out, a ClientHello names its socket, and
+//! all other bytes stay in the kernel. Both programs always let the packet pass.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    bindings::__sk_buff,
+    helpers::{bpf_get_socket_cookie, bpf_skb_load_bytes, bpf_tcp_sock},
+    macros::cgroup_skb,
+    programs::SkBuffContext,
+};
+use bytemuck::Zeroable;
+use pathprobe_abi::{Chunk, direction, kind, protocol};
+
+use crate::{
+    kernel::{self, now},
+    packet::{self, RST, SYN, Segment, after},
+    ring::{self, Source},
+    socket::{self, EARLY_DATA, Streams},
+    tc::MAX_WINDOW,
+    tls,
+};
+
+const PASS: i32 = 1;
+/// How far into a stream a ClientHello may start, as it does after CONNECT or STARTTLS.
+const HELLO_WINDOW: u64 = 4096;
+/// The record and handshake headers, the version, and the first half of the random.
+const HELLO_RANDOM_TAIL: u32 = 5 + 4 + 2 + 16;
+
+#[derive(Clone, Copy)]
+struct Payload<'a> {
+    skb: *mut __sk_buff,
+    segment: &'a Segment,
+}
+
+impl Source for &Payload<'_> {
+    #[inline(always)]
+    unsafe fn copy(self, skip: u64, to: *mut c_void, len: u32) -> bool {
+        let offset = self.segment.header_len + skip as u32;
+        // SAFETY: the caller gives room for `len` bytes.
+        unsafe { bpf_skb_load_bytes(self.skb.cast(), offset, to, len) == 0 }
+    }
+}
+
+impl Payload<'_> {
+    #[inline(always)]
+    fn load<T: Zeroable>(&self, skip: u32) -> Option<T> {
+        let mut value = T::zeroed();
+        // SAFETY: `value` has room for its own size.
+        unsafe { self.copy(skip.into(), (&raw mut value).cast(), size_of::<T>() as u32) }
+            .then_some(value)
+    }
+}
+
+#[cgroup_skb(ingress)]
+fn plaintext_in(ctx: SkBuffContext) -> i32 {
+    let _ = on_packet(ctx.skb.skb, direction::IN);
+    PASS
+}
+
+#[cgroup_skb(egress)]
+fn plaintext_out(ctx: SkBuffContext) -> i32 {
+    let _ = on_packet(ctx.skb.skb, direction::OUT);
+    PASS
+}
+
+#[inline(always)]
+fn on_packet(skb: *mut __sk_buff, way: u8) -> Option<()> {
+    // SAFETY: `skb` is the program's context.
+    let socket = socket::by_cookie(unsafe { bpf_get_socket_cookie(skb.cast()) })?;
+    let segment = packet::parse(skb, way, 0)?;
+    if segment.payload_len == 0 || segment.flags & (SYN | RST) != 0 {
+        return None;
+    }
+    let payload = Payload { skb, segment: &segment };
+    let mut early = Streams::zeroed();
+    let mut outstanding = 0;
+    let listening = socket.listening != 0;
+    let streams = if listening {
+        // The packet that ends a handshake is filtered as the listener's, even when it has data.
+        if way != direction::IN {
+            return None;
+        }
+        early.id = kernel::new_id();
+        early.from_start = 1;
+        early.sequences[usize::from(way)] = segment.sequence;
+        &mut early
+    } else {
+        if way == direction::OUT {
+            socket.turn_started = 0;
+        } else {
+            let expected = receive_next(skb)?;
+            if !after(segment.sequence.wrapping_add(segment.payload_len), expected) {
+                return None;
+            } else if after(segment.sequence, expected) {
+                outstanding = segment.sequence.wrapping_sub(expected);
+            } else if socket.unread_since == 0 {
+                socket.unread_since = now();
+            }
+        }
+        &mut socket.streams
+    };
+    on_payload(streams, &payload, way, outstanding)?;
+    if listening {
+        EARLY_DATA.insert(segment.tuple.key(), early, 0).ok()?;
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn receive_next(skb: *mut __sk_buff) -> Option<u32> {
+    // SAFETY: `skb` is the program's context, and each pointer is tested before it is followed.
+    unsafe {
+        let sock = (*skb).__bindgen_anon_2.sk;
+        if sock.is_null() {
+            return None;
+        }
+        Some(bpf_tcp_sock(sock).as_ref()?.rcv_nxt)
+    }
+}
+
+#[inline(always)]
+fn on_payload(streams: &mut Streams, payload: &Payload, way: u8, outstanding: u32) -> Option<()> {
+    let (index, segment) = (usize::from(way), payload.segment);
+    let ahead = segment.sequence.wrapping_sub(streams.sequences[index]) as i32;
+    if ahead.unsigned_abs() > MAX_WINDOW {
+        return None;
+    }
+    let offset = streams.offsets[index].checked_add_signed(ahead.into())?;
+    let end = offset + u64::from(segment.payload_len);
+    if end > streams.offsets[index] {
+        streams.offsets[index] = end;
+        streams.sequences[index] = segment.sequence.wrapping_add(segment.payload_len);
+    } else if way == direction::OUT {
+        return None;
+    }
+
+    if streams.protocol == protocol::TLS {
+        return Some(());
+    }
+    // A connection joined late may be in the middle of anything, so it stays undecided.
+    let undecided = streams.protocol == protocol::UNKNOWN;
+    if undecided || offset < HELLO_WINDOW {
+        let start: [u8; 8] = payload.load(0).unwrap_or([0; 8]);
+        if let [0x16, 3, _, _, _, 1, 0, _] = start
+            && let Some(random) = payload.load(HELLO_RANDOM_TAIL)
+        {
+            streams.protocol = protocol::TLS;
+            tls::bind(random, way == direction::IN, streams.id);
+            return Some(());
+        }
+        if undecided && starts_like_http(start) {
+            streams.protocol = protocol::HTTP;
+        } else if undecided && streams.from_start != 0 && offset == 0 && start != [0; 8] {
+            streams.protocol = protocol::OTHER;
+        }
+    }
+
+    // Until a new connection's first eight bytes have come in one piece, it may still be HTTP.
+    let may_be_http = streams.protocol == protocol::UNKNOWN
+        && streams.from_start != 0
+        && (offset < HELLO_WINDOW || outstanding > 0);
+    if streams.protocol == protocol::HTTP || may_be_http {
+        let head = Chunk {
+            kind: kind::CHUNK,
+            direction: way,
+            time: now(),
+            stream: streams.id,
+            socket: streams.id,
+            offset,
+            opposite: acknowledged_offset(streams, segment, way),
+            outstanding,
+            ..Chunk::zeroed()
+        };
+        ring::send_bytes(&head, payload, segment.payload_len.into());
+    }
+    Some(())
+}
+
+/// The offset that a segment acknowledges in the other direction. A FIN takes no room.
+#[inline(always)]
+fn acknowledged_offset(streams: &Streams, segment: &Segment, way: u8) -> u64 {
+    let other = usize::from(!way & 1);
+    let behind = streams.sequences[other].wrapping_sub(segment.acknowledged) as i32;
+    streams.offsets[other].saturating_sub(behind.max(0) as u64)
+}
+
+#[inline(always)]
+fn starts_like_http(start: [u8; 8]) -> bool {
+    let [a, b, c, d, ..] = start;
+    const fn word(text: &[u8; 4]) -> u32 {
+        u32::from_le_bytes(*text)
+    }
+    const STARTS: [u32; 10] = [
+        word(b"POST"),
+        word(b"GET "),
+        word(b"HTTP"),
+        word(b"PUT "),
+        word(b"HEAD"),
+        word(b"DELE"),
+        word(b"PATC"),
+        word(b"OPTI"),
+        word(b"CONN"),
+        word(b"PRI "),
+    ];
+    let first = word(&[a, b, c, d]);
+    let mut found = false;
+    let mut index = 0;
+    while index < STARTS.len() {
+        found |= first == STARTS[index];
+        index += 1;
+    }
+    found
+}

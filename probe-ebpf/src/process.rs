@@ -1,0 +1,101 @@
+//! Forks, execs and exits in scope. A process is described here because it may be gone before the
+//! user side could look it up.
+
+use aya_ebpf::{
+    helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user},
+    macros::btf_tracepoint,
+    programs::BtfTracePointContext,
+};
+use pathprobe_abi::{Exec, Field, ProcessChange, counter, kind};
+
+use crate::{
+    kernel::Object,
+    ring,
+    scope::{self, SCOPE_PIDS},
+};
+
+/// `sched_process_fork(struct task_struct *parent, struct task_struct *child)`
+#[btf_tracepoint(function = "sched_process_fork")]
+fn process_fork(ctx: BtfTracePointContext) -> i32 {
+    let child = Object(ctx.arg(1));
+    if !scope::holds_current_task() || !child.same(Field::TaskThreadId, Field::TaskProcessId) {
+        return 0;
+    }
+    let change = ProcessChange { parent: scope::current_pid(), ..describe(kind::FORK, child) };
+    if !scope::is_cgroup() && SCOPE_PIDS.insert(change.pid, 1, 0).is_err() {
+        ring::count(counter::TABLE_FULL, 1);
+    }
+    send(change);
+    0
+}
+
+/// `sched_process_exec(struct task_struct *task, pid_t old_pid, struct linux_binprm *program)`
+#[btf_tracepoint(function = "sched_process_exec")]
+fn process_exec(ctx: BtfTracePointContext) -> i32 {
+    if !scope::holds_current_task() {
+        return 0;
+    }
+    let task = Object(ctx.arg(0));
+    let path: u64 = Object(ctx.arg(2)).read(Field::ExecInterpreter).unwrap_or(0);
+    let (start, end) = arguments(task).unwrap_or((0, 0));
+    let change = describe(kind::EXEC, task);
+    let Some(mut entry) = ring::reserve::<Exec>() else {
+        return 0;
+    };
+    // SAFETY: any bytes are a valid `Exec`, and each helper is given at most its array's length.
+    unsafe {
+        let exec = entry.assume_init_mut();
+        exec.change = change;
+        let (to, room) = (exec.path.as_mut_ptr().cast(), exec.path.len() as u32);
+        bpf_probe_read_kernel_str(to, room, path as *const _);
+        let len = end.wrapping_sub(start).min(exec.arguments.len() as u64) as u32;
+        if bpf_probe_read_user(exec.arguments.as_mut_ptr().cast(), len, start as *const _) == 0 {
+            exec.change.arguments_len = len;
+        }
+    }
+    ring::submit(entry);
+    0
+}
+
+/// `sched_process_exit(struct task_struct *task, ...)`, once for each thread.
+#[btf_tracepoint(function = "sched_process_exit")]
+fn process_exit(ctx: BtfTracePointContext) -> i32 {
+    let task = Object(ctx.arg(0));
+    if !scope::holds_current_task() {
+        return 0;
+    }
+    let threads = task.follow(Field::TaskSignal).and_then(|signal| signal.read(Field::SignalLive));
+    if threads == Some(0_u32) {
+        let change = describe(kind::EXIT, task);
+        let _ = SCOPE_PIDS.remove(change.pid);
+        send(change);
+    }
+    0
+}
+
+#[inline(always)]
+fn arguments(task: Object) -> Option<(u64, u64)> {
+    let memory = task.follow(Field::TaskMemory)?;
+    Some((memory.read(Field::MemoryArgumentsStart)?, memory.read(Field::MemoryArgumentsEnd)?))
+}
+
+#[inline(always)]
+fn describe(kind: u8, task: Object) -> ProcessChange {
+    let started = task.follow(Field::TaskLeader).and_then(|leader| leader.read(Field::TaskStarted));
+    ProcessChange {
+        kind,
+        _pad: [0; 3],
+        pid: scope::pid_of(task),
+        started: started.unwrap_or(0),
+        parent: 0,
+        arguments_len: 0,
+    }
+}
+
+#[inline(always)]
+fn send(change: ProcessChange) {
+    if let Some(mut entry) = ring::reserve() {
+        entry.write(change);
+        ring::submit(entry);
+    }
+}

@@ -1,0 +1,183 @@
+//! The event ring, and the count of all that does not get into it.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    macros::map,
+    maps::{LruHashMap, PerCpuArray, RingBuf, ring_buf::RingBufEntry},
+};
+use pathprobe_abi::{Chunk, Interval, LossKey, counter};
+
+use crate::kernel::{atomic_add, read_at, setting};
+
+/// The loader sets the size.
+#[map]
+static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 20, 0);
+
+#[map]
+static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(counter::COUNT, 0);
+
+/// Streams that lost bytes. A later chunk's offset shows a loss too, but there may be none.
+#[map]
+static LOSSES: LruHashMap<LossKey, u64> = LruHashMap::with_max_entries(16384, 0);
+
+const LARGE: usize = 16 << 10;
+const HUGE: usize = 256 << 10;
+/// One call can deliver this many huge chunks, which is 64 MiB. The rest is reported lost.
+const MAX_HUGE_CHUNKS: usize = 256;
+
+/// Memory that stream bytes are copied from.
+pub trait Source: Copy {
+    /// Copies `len` bytes, starting `skip` bytes in.
+    ///
+    /// # Safety
+    ///
+    /// `to` must have room for `len` bytes.
+    unsafe fn copy(self, skip: u64, to: *mut c_void, len: u32) -> bool;
+}
+
+#[repr(C)]
+struct Filled<const N: usize> {
+    head: Chunk,
+    data: [u8; N],
+}
+
+#[inline(always)]
+pub fn count(index: u32, amount: u64) {
+    atomic_add(COUNTERS.get_ptr_mut(index), amount);
+}
+
+/// Room for a record other than a chunk, to be given to [`submit`].
+#[inline(always)]
+pub fn reserve<T>() -> Option<RingBufEntry<T>> {
+    let entry = EVENTS.reserve(0);
+    if entry.is_none() {
+        count(counter::RING_FULL, 1);
+    }
+    entry
+}
+
+/// The reader drains the ring on a timer, so the workload does not pay for waking it.
+#[inline(always)]
+pub fn submit<T>(entry: RingBufEntry<T>) {
+    entry.submit(BPF_RB_NO_WAKEUP.into());
+}
+
+#[inline(always)]
+pub fn send_interval(kind: u8, socket: u64, start: u64, end: u64, count: u32) {
+    if let Some(mut entry) = reserve() {
+        entry.write(Interval { kind, _pad: [0; 3], count, socket, start, end });
+        submit(entry);
+    }
+}
+
+/// Sends `total` bytes as chunks that follow `head`. Those that cannot be sent are counted.
+///
+/// Bytes go straight into the ring, in constant size classes: a reservation's size must be
+/// constant, and per-CPU scratch space is unsafe in a program that can be preempted.
+#[inline(always)]
+pub fn send_bytes<S: Source>(head: &Chunk, source: S, total: u64) {
+    let sent = if total <= LARGE as u64 {
+        send_tail(head, source, 0, total)
+    } else {
+        send_many(head, source, total)
+    };
+    if sent < total {
+        let key = LossKey {
+            stream: head.stream,
+            socket: head.socket,
+            pid: head.pid,
+            direction: head.direction,
+            tls: head.tls,
+            _pad: [0; 2],
+        };
+        let _ = LOSSES.insert(key, head.offset + total, 0);
+        // The reader looks at `LOSSES` when this count rises, so it comes second.
+        count(counter::LOST_BYTES, total - sent);
+    }
+}
+
+/// Stops at the first failure, and returns how many bytes went before it.
+#[inline(always)]
+fn send_many<S: Source>(head: &Chunk, source: S, total: u64) -> u64 {
+    let mut sent = 0;
+    for _ in 0..MAX_HUGE_CHUNKS {
+        if total - sent < HUGE as u64 {
+            break;
+        }
+        if send_chunk::<S, HUGE>(head, source, sent, HUGE as u64) == 0 {
+            return sent;
+        }
+        sent += HUGE as u64;
+    }
+    // The verifier would walk the rest once for each count of huge chunks, if it knew the count.
+    sent = forget(sent);
+    for _ in 0..HUGE / LARGE {
+        if total - sent <= LARGE as u64 {
+            break;
+        }
+        if send_chunk::<S, LARGE>(head, source, sent, LARGE as u64) == 0 {
+            return sent;
+        }
+        sent += LARGE as u64;
+    }
+    sent = forget(sent);
+    match total - sent {
+        0 => sent,
+        rest if rest > LARGE as u64 => {
+            count(counter::RING_FULL, 1);
+            sent
+        }
+        rest => sent + send_tail(head, source, sent, rest),
+    }
+}
+
+/// The same number, with nothing known about it.
+#[inline(always)]
+fn forget(value: u64) -> u64 {
+    read_at(&raw const value as u64).unwrap_or(0)
+}
+
+#[inline(always)]
+fn send_tail<S: Source>(head: &Chunk, source: S, skip: u64, len: u64) -> u64 {
+    match len {
+        ..=128 => send_chunk::<S, 128>(head, source, skip, len),
+        ..=512 => send_chunk::<S, 512>(head, source, skip, len),
+        ..=2048 => send_chunk::<S, 2048>(head, source, skip, len),
+        _ => send_chunk::<S, LARGE>(head, source, skip, len),
+    }
+}
+
+/// Returns `len`, which is from 1 to `N`, or 0 on failure.
+#[inline(never)]
+fn send_chunk<S: Source, const N: usize>(head: &Chunk, source: S, skip: u64, len: u64) -> u64 {
+    // Chunks leave a sixteenth of the ring to the records that say whose bytes they were.
+    let size = setting(|settings| &settings.ring_bytes);
+    let used = EVENTS.query(BPF_RB_AVAIL_DATA.into());
+    let wanted = used + size_of::<Filled<N>>() as u64;
+    if wanted > size - size / 16 {
+        count(counter::RING_FULL, 1);
+        return 0;
+    }
+    let Some(mut entry) = reserve::<Filled<N>>() else {
+        return 0;
+    };
+    // The length is masked so that the verifier can bound the copy.
+    let bounded = (len.wrapping_sub(1) & (N as u64 - 1)) as u32 + 1;
+    let filled = entry.as_mut_ptr();
+    // SAFETY: `filled` points at the reservation, whose data holds `N` bytes.
+    let copied = unsafe {
+        (*filled).head = Chunk { len: bounded, offset: head.offset + skip, ..*head };
+        source.copy(skip, (&raw mut (*filled).data).cast(), bounded)
+    };
+    if !copied {
+        entry.discard(BPF_RB_NO_WAKEUP.into());
+        count(counter::COPY_FAILED, 1);
+        return 0;
+    }
+    // A burst wakes the reader each time that it fills another sixteenth.
+    let wake = (used ^ wanted) >= size / 16;
+    entry.submit(if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
+    len
+}

@@ -1,0 +1,201 @@
+//! The table of sockets in scope, and the snapshots that describe them.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    bindings::{
+        BPF_F_CLONE, BPF_F_NO_PREALLOC, BPF_SK_STORAGE_GET_F_CREATE,
+        bpf_map_type::BPF_MAP_TYPE_SK_STORAGE,
+    },
+    helpers::{bpf_get_socket_cookie, bpf_sk_storage_get},
+    macros::{btf_map, map},
+    maps::{HashMap, LruHashMap},
+};
+use bytemuck::Zeroable;
+use pathprobe_abi::{
+    Field, Snapshot, Tuple, UNKNOWN_32, UNKNOWN_64, WireCounts, counter, direction, kind,
+};
+
+use crate::{
+    kernel::{self, Object, now, setting},
+    ring, tc,
+};
+
+/// Keyed by socket cookie, which kprobes and packet programs can both find.
+#[map]
+pub static SOCKETS: HashMap<u64, Socket> = HashMap::with_max_entries(65536, BPF_F_NO_PREALLOC);
+
+/// Connections whose first data came with the end of the handshake, before they had a socket.
+#[map]
+pub static EARLY_DATA: LruHashMap<u64, Streams> = LruHashMap::with_max_entries(4096, 0);
+
+/// The owner of each listener in scope. The kernel copies it to the sockets that one accepts.
+#[btf_map]
+static LISTENERS: InheritedStorage = InheritedStorage {
+    r#type: core::ptr::null(),
+    key: core::ptr::null(),
+    value: core::ptr::null(),
+    max_entries: core::ptr::null(),
+    map_flags: core::ptr::null(),
+};
+
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub struct Socket {
+    pub streams: Streams,
+    pub connecting: u64,
+    pub established: u64,
+    /// When the oldest unread data became ready, or 0.
+    pub unread_since: u64,
+    pub unread_ns: u64,
+    /// When the first read since this end last sent data was made, or 0.
+    pub turn_started: u64,
+    pub last_snapshot: u64,
+    pub tuple: Tuple,
+    pub namespace: u32,
+    pub pid: u32,
+    pub role: u8,
+    pub listening: u8,
+    /// Whether a task has used the socket. Until then `pid` is only the listener's owner.
+    pub claimed: u8,
+    _pad: u8,
+}
+
+/// How far each direction of a connection has got.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub struct Streams {
+    pub id: u64,
+    /// The highest stream offset seen.
+    pub offsets: [u64; 2],
+    /// The sequence numbers at those offsets.
+    pub sequences: [u32; 2],
+    pub protocol: u8,
+    /// Whether the connection was seen from its first byte.
+    pub from_start: u8,
+    _pad: [u8; 6],
+}
+
+/// A BTF map definition: aya's `SkStorage` cannot take `BPF_F_CLONE`.
+#[repr(C)]
+struct InheritedStorage {
+    r#type: *const [i32; BPF_MAP_TYPE_SK_STORAGE as usize],
+    key: *const i32,
+    value: *const u32,
+    max_entries: *const [i32; 0],
+    map_flags: *const [i32; (BPF_F_NO_PREALLOC | BPF_F_CLONE) as usize],
+}
+
+// SAFETY: the pointers only carry type information, and are never followed.
+unsafe impl Sync for InheritedStorage {}
+
+/// The owner of the listener that `sock` is or came from, if that listener is in scope.
+#[inline(always)]
+pub fn listener_owner(sock: Object) -> Option<u32> {
+    listener_slot(sock, 0).map(|owner| *owner)
+}
+
+#[inline(always)]
+pub fn mark_listener(sock: Object, pid: u32) {
+    match listener_slot(sock, BPF_SK_STORAGE_GET_F_CREATE.into()) {
+        Some(owner) => *owner = pid,
+        None => ring::count(counter::TABLE_FULL, 1),
+    }
+    if let Some(socket) = insert(sock, pid) {
+        socket.listening = 1;
+    }
+}
+
+#[inline(always)]
+fn listener_slot(sock: Object, flags: u64) -> Option<&'static mut u32> {
+    let map = (&raw const LISTENERS).cast_mut().cast();
+    // SAFETY: the verifier checks that `sock` is a socket, and the value lives as long as it does.
+    unsafe {
+        let value = bpf_sk_storage_get(map, sock.0 as *mut c_void, core::ptr::null_mut(), flags);
+        value.cast::<u32>().as_mut()
+    }
+}
+
+#[inline(always)]
+pub fn by_cookie(cookie: u64) -> Option<&'static mut Socket> {
+    // SAFETY: the entry stays valid until the program ends, and a race can only miscount.
+    SOCKETS.get_ptr_mut(cookie).map(|socket| unsafe { &mut *socket })
+}
+
+#[inline(always)]
+pub fn find(sock: Object) -> Option<&'static mut Socket> {
+    by_cookie(sock.read(Field::SockCookie).filter(|&cookie| cookie != 0)?)
+}
+
+#[inline(always)]
+pub fn insert(sock: Object, pid: u32) -> Option<&'static mut Socket> {
+    let mut socket = Socket::zeroed();
+    socket.streams.id = kernel::new_id();
+    socket.pid = pid;
+    socket.namespace = sock.follow(Field::SockNet)?.read(Field::NetInode)?;
+    // SAFETY: the verifier checks that `sock` is a socket.
+    let cookie = unsafe { bpf_get_socket_cookie(sock.0 as *mut c_void) };
+    if SOCKETS.insert(cookie, socket, 0).is_err() {
+        ring::count(counter::TABLE_FULL, 1);
+    }
+    by_cookie(cookie)
+}
+
+impl Socket {
+    /// Starts the streams at the socket's present sequence numbers.
+    #[inline(always)]
+    pub fn start_streams(&mut self, sock: Object) -> Option<()> {
+        kernel::read_tuple(sock, &mut self.tuple)?;
+        let received: u32 = sock.read(Field::TcpReceiveNext)?;
+        let inbound = usize::from(direction::IN);
+        self.streams.sequences[inbound] = received;
+        let key = self.tuple.key();
+        // SAFETY: the entry stays readable until the program ends.
+        if let Some(early) = unsafe { EARLY_DATA.get(key) } {
+            let start = early.sequences[inbound].wrapping_sub(early.offsets[inbound] as u32);
+            if start == received {
+                self.streams = *early;
+                self.unread_since = now();
+            }
+            let _ = EARLY_DATA.remove(key);
+        }
+        self.streams.sequences[usize::from(direction::OUT)] = sock.read(Field::TcpSendNext)?;
+        if self.namespace == setting(|settings| &settings.net_namespace) {
+            tc::track(&self.tuple, self.streams.id, self.streams.sequences[inbound]);
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    pub fn snapshot(&mut self, sock: Object, cause: u8) {
+        self.last_snapshot = now();
+        let Some(mut entry) = ring::reserve::<Snapshot>() else {
+            return;
+        };
+        // SAFETY: any bytes are a valid `Snapshot`, and every member is written below.
+        let record = unsafe { entry.assume_init_mut() };
+        record.kind = kind::SOCKET;
+        record.cause = cause;
+        record.role = self.role;
+        record.protocol = self.streams.protocol;
+        record.pid = self.pid;
+        record.time = self.last_snapshot;
+        record.socket = self.streams.id;
+        record.connecting = self.connecting;
+        record.established = self.established;
+        record.unread_ns = self.unread_ns;
+        record.tuple = self.tuple;
+        record.namespace = self.namespace;
+        record._pad = 0;
+        record.bytes_acked = sock.read(Field::TcpBytesAcked).unwrap_or(UNKNOWN_64);
+        record.bytes_received = sock.read(Field::TcpBytesReceived).unwrap_or(UNKNOWN_64);
+        record.srtt_us_x8 = sock.read(Field::TcpSmoothedRtt).unwrap_or(UNKNOWN_32);
+        record.retransmits = sock.read(Field::TcpRetransmits).unwrap_or(UNKNOWN_32);
+        record.segments_out = sock.read(Field::TcpSegmentsOut).unwrap_or(UNKNOWN_32);
+        match tc::counts(&self.tuple, self.streams.id) {
+            Some(counts) => record.wire = *counts,
+            None => record.wire = WireCounts::zeroed(),
+        }
+        ring::submit(entry);
+    }
+}

@@ -1,0 +1,203 @@
+//! What only the wire shows: holes in the inbound stream, duplicates, jitter and zero windows.
+//!
+//! A segment lost on its way here is retransmitted by the peer, so no probe on this host's sockets
+//! sees it. Ingress sees the hole open, and egress sees the acknowledgement that closes it.
+//! Both always return `TC_ACT_UNSPEC`, which hands the packet to the next classifier.
+
+use aya_ebpf::{
+    bindings::{__sk_buff, BPF_F_NO_PREALLOC, TC_ACT_UNSPEC},
+    macros::{classifier, map},
+    maps::{Array, HashMap},
+    programs::TcContext,
+};
+use bytemuck::Zeroable;
+use pathprobe_abi::{Flow, MAX_OPEN_HOLES, Tuple, WireCounts, counter, direction, kind};
+
+use crate::{
+    kernel::{atomic_add, now},
+    packet::{self, ACK, FIN, RST, SYN, Segment, after},
+    ring,
+};
+
+#[map]
+static FLOWS: HashMap<u64, Flow> = HashMap::with_max_entries(65536, BPF_F_NO_PREALLOC);
+
+#[map]
+static FLOW_PORTS: Array<u64> = Array::with_max_entries(65536, 0);
+
+/// No TCP window is larger, so a packet further ahead than this is not part of the stream.
+pub const MAX_WINDOW: u32 = 1 << 30;
+
+/// Starts to follow a connection that has received up to `received`.
+#[inline(never)]
+pub fn track(tuple: &Tuple, socket: u64, received: u32) {
+    let mut flow = Flow::zeroed();
+    (flow.socket, flow.highest, flow.acknowledged) = (socket, received, received);
+    match FLOWS.insert(tuple.key(), flow, 0) {
+        Ok(()) => atomic_add(FLOW_PORTS.get_ptr_mut(tuple.port_slot()), 1),
+        Err(_) => ring::count(counter::TABLE_FULL, 1),
+    }
+}
+
+#[inline(always)]
+pub fn forget(tuple: &Tuple, socket: u64) {
+    if flow_of(tuple, socket).is_some() && FLOWS.remove(tuple.key()).is_ok() {
+        atomic_add(FLOW_PORTS.get_ptr_mut(tuple.port_slot()), 1_u64.wrapping_neg());
+    }
+}
+
+#[inline(always)]
+pub fn counts(tuple: &Tuple, socket: u64) -> Option<&'static WireCounts> {
+    flow_of(tuple, socket).map(|flow| &flow.counts)
+}
+
+/// A socket in another network namespace can have the same tuple, hence the id.
+#[inline(always)]
+fn flow_of(tuple: &Tuple, socket: u64) -> Option<&'static Flow> {
+    // SAFETY: the entry stays readable until the program ends.
+    unsafe { FLOWS.get(tuple.key()) }.filter(|flow| flow.socket == socket)
+}
+
+#[classifier]
+fn pathprobe_in(ctx: TcContext) -> i32 {
+    let skb = ctx.skb.skb;
+    if let Some((segment, flow)) = tracked(skb, direction::IN) {
+        // SAFETY: `skb` is the program's context.
+        arrived(flow, &segment, unsafe { (*skb).ifindex });
+    }
+    TC_ACT_UNSPEC
+}
+
+#[classifier]
+fn pathprobe_out(ctx: TcContext) -> i32 {
+    if let Some((segment, flow)) = tracked(ctx.skb.skb, direction::OUT) {
+        departed(flow, &segment);
+    }
+    TC_ACT_UNSPEC
+}
+
+/// Never attached. The benchmark times it, to tell the test runner's cost from ours.
+#[classifier]
+fn pathprobe_empty(_: TcContext) -> i32 {
+    TC_ACT_UNSPEC
+}
+
+#[inline(always)]
+fn tracked(skb: *mut __sk_buff, way: u8) -> Option<(Segment, &'static mut Flow)> {
+    let segment = packet::parse(skb, way, packet::link_len(skb))?;
+    if *FLOW_PORTS.get(segment.tuple.port_slot())? == 0 || segment.flags & (SYN | RST) != 0 {
+        return None;
+    }
+    let flow = FLOWS.get_ptr_mut(segment.tuple.key())?;
+    // SAFETY: the entry stays valid until the program ends. One connection's packets seldom run
+    // on two CPUs at once, and a race can only miscount.
+    Some((segment, unsafe { &mut *flow }))
+}
+
+#[inline(always)]
+fn arrived(flow: &mut Flow, segment: &Segment, interface: u32) {
+    let len = segment.payload_len + u32::from(segment.flags & FIN);
+    let end = segment.sequence.wrapping_add(len);
+    let is_new = after(end, flow.highest);
+    if is_new && end.wrapping_sub(flow.highest) > MAX_WINDOW {
+        return;
+    }
+    if interface != flow.interface {
+        if !is_new && flow.interface != 0 {
+            return;
+        }
+        flow.interface = interface;
+    }
+    flow.counts.packets_in += 1;
+    note_window(flow, segment, direction::IN);
+
+    if after(segment.sequence, flow.highest) {
+        open_hole(flow, segment.sequence);
+    }
+    if is_new {
+        flow.highest = end;
+    }
+    // A keep-alive probe repeats one acknowledged byte.
+    if segment.payload_len > 1 && !after(end, flow.acknowledged) {
+        flow.counts.duplicates += 1;
+    }
+    if segment.payload_len > 0 {
+        time_arrival(flow);
+    }
+}
+
+#[inline(always)]
+fn time_arrival(flow: &mut Flow) {
+    let time = now();
+    if flow.last_arrival == 0 {
+        flow.last_gap = 0;
+    } else {
+        let gap = time.saturating_sub(flow.last_arrival);
+        if flow.last_gap != 0 {
+            flow.counts.jitter_sum_ns += gap.abs_diff(flow.last_gap);
+            flow.counts.jitter_samples += 1;
+        }
+        flow.last_gap = gap;
+    }
+    flow.last_arrival = time;
+}
+
+#[inline(always)]
+fn departed(flow: &mut Flow, segment: &Segment) {
+    note_window(flow, segment, direction::OUT);
+    if segment.payload_len > 0 {
+        // The pause between a request and its response is not jitter.
+        flow.last_arrival = 0;
+    }
+    if segment.flags & ACK == 0 || !after(segment.acknowledged, flow.acknowledged) {
+        return;
+    }
+    flow.acknowledged = segment.acknowledged;
+    if after(flow.acknowledged, flow.highest) {
+        flow.highest = flow.acknowledged;
+    }
+    if flow.has_holes != 0 {
+        close_holes(flow);
+    }
+}
+
+#[inline(always)]
+fn note_window(flow: &mut Flow, segment: &Segment, way: u8) {
+    let (way, closed) = (usize::from(way), u8::from(segment.window_closed));
+    if closed != flow.window_closed[way] {
+        flow.window_closed[way] = closed;
+        flow.counts.zero_windows[way] += u32::from(closed);
+    }
+}
+
+#[inline(never)]
+fn open_hole(flow: &mut Flow, end: u32) {
+    flow.counts.holes += 1;
+    flow.has_holes = 1;
+    for (index, hole) in flow.holes.iter_mut().enumerate() {
+        if hole.count == 0 {
+            hole.opened = now();
+        } else if index < MAX_OPEN_HOLES - 1 {
+            continue;
+        }
+        hole.end = end;
+        hole.count += 1;
+        return;
+    }
+}
+
+#[inline(never)]
+fn close_holes(flow: &mut Flow) {
+    flow.has_holes = 0;
+    for hole in &mut flow.holes {
+        if hole.count == 0 {
+            continue;
+        }
+        if after(hole.end, flow.acknowledged) {
+            flow.has_holes = 1;
+        } else {
+            ring::send_interval(kind::HOLE, flow.socket, hole.opened, now(), hole.count);
+            hole.count = 0;
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Holds each file that a recorded command opens, until any TLS library in it is probed.
+//!
+//! The marks are on the mounts of the command's own mount namespace, so no other process is held.
+//! The kernel lets every held call through when the descriptor closes, however we end.
+
+use std::{
+    fs::File,
+    os::fd::{AsFd, BorrowedFd},
+    path::Path,
+    time::Duration,
+};
+
+use nix::{
+    fcntl::AT_FDCWD,
+    sys::fanotify::{
+        EventFFlags, Fanotify, FanotifyResponse, InitFlags, MarkFlags, MaskFlags, Response,
+    },
+};
+use pathprobe_model::FeatureStatus;
+
+use crate::procfs;
+
+/// The kernel denies an open if it cannot open the file for us too, as can happen to root on FUSE
+/// and network file systems. So only these are marked; libraries on others are found by scanning.
+const LOCAL_FILE_SYSTEMS: [&str; 14] = [
+    "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "ramfs", "rootfs",
+    "overlay", "squashfs", "erofs",
+];
+
+/// A file that was written this recently may still be changing through a mapping, which the kernel
+/// does not report.
+const SETTLED: Duration = Duration::from_secs(5);
+
+pub struct Gate(Fanotify);
+
+impl Gate {
+    pub fn open() -> (Option<Gate>, FeatureStatus) {
+        let flags = InitFlags::FAN_CLASS_CONTENT
+            | InitFlags::FAN_CLOEXEC
+            | InitFlags::FAN_NONBLOCK
+            | InitFlags::FAN_UNLIMITED_QUEUE;
+        let opening = EventFFlags::O_RDONLY | EventFFlags::O_LARGEFILE | EventFFlags::O_CLOEXEC;
+        let gate = Fanotify::init(flags, opening).map(Gate);
+        let detail = match &gate {
+            Ok(_) => "fanotify".to_owned(),
+            Err(errno) => {
+                format!("fanotify: {errno}. Lost: TLS calls made just after a library loads")
+            }
+        };
+        let status =
+            FeatureStatus { name: "first_call".to_owned(), available: gate.is_ok(), detail };
+        (gate.ok(), status)
+    }
+
+    pub fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+
+    /// Marks the calling thread's mounts, which must be in a namespace of its own.
+    pub fn mark_mounts(&self) -> std::io::Result<()> {
+        // Of mounts at one point, only the last can be reached.
+        let visible: std::collections::BTreeMap<_, _> =
+            procfs::mounts()?.into_iter().map(|mount| (mount.point.clone(), mount)).collect();
+        for (point, mount) in visible {
+            if mount.no_exec || !LOCAL_FILE_SYSTEMS.contains(&mount.kind.as_str()) {
+                continue;
+            }
+            let flags = MarkFlags::FAN_MARK_ADD | MarkFlags::FAN_MARK_MOUNT;
+            // `FAN_OPEN_EXEC_PERM` would miss libraries, which are opened like any other file.
+            if let Err(errno) = self.0.mark(flags, MaskFlags::FAN_OPEN_PERM, AT_FDCWD, Some(&point))
+            {
+                tracing::debug!("cannot hold files on {}: {errno}", point.display());
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows each waiting file to `examine`, then lets the open go on.
+    pub fn admit(&self, mut examine: impl FnMut(&File)) {
+        for event in self.0.read_events().unwrap_or_default() {
+            let Some(fd) = event.fd() else { continue };
+            if let Ok(file) = fd.try_clone_to_owned().map(File::from) {
+                examine(&file);
+                self.ignore_until_changed(&file);
+            }
+            let _ = self.0.write_response(FanotifyResponse::new(fd, Response::FAN_ALLOW));
+        }
+    }
+
+    /// Spares later opens the round trip. It fails before Linux 5.19, which costs only time.
+    fn ignore_until_changed(&self, file: &File) {
+        let modified = file.metadata().and_then(|metadata| metadata.modified());
+        if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > SETTLED)) {
+            let flags = MarkFlags::FAN_MARK_ADD
+                | MarkFlags::FAN_MARK_IGNORED_MASK
+                | MarkFlags::FAN_MARK_EVICTABLE;
+            let _ = self.0.mark(flags, MaskFlags::FAN_OPEN_PERM, file, None::<&Path>);
+        }
+    }
+}

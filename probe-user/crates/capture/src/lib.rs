@@ -1,0 +1,46 @@
+//! From the kernel to events. This is the only crate that knows aya.
+//!
+//! [`Probes`] attaches, and needs privileges for as long as it lives. [`Reader`] only drains maps
+//! that are already open.
+
+mod btf;
+mod cgroup;
+mod error;
+mod features;
+mod follower;
+mod gate;
+mod interfaces;
+mod invoker;
+mod launch;
+pub mod preflight;
+mod probes;
+mod procfs;
+mod reader;
+mod scope;
+mod sweep;
+pub mod tc_cost;
+mod tls;
+
+pub use error::Error;
+pub use follower::Follower;
+pub use interfaces::TcMode;
+pub use invoker::Invoker;
+pub use launch::Launcher;
+pub use probes::{Options, Probes};
+pub use reader::{Drained, Reader, boot_time};
+pub use scope::Scope;
+pub use tls::inspect;
+
+/// Lets a layout from the ABI crate be a map's key or value.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Raw<T>(T);
+
+// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks: no padding, and any bytes are valid.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Raw<T> {}
+
+/// Namespaces belong to a thread, so work that changes them is done on one that then ends.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let result = std::thread::scope(|threads| threads.spawn(work).join());
+    result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

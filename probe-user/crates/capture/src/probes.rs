@@ -1,0 +1,184 @@
+//! The privileged side: loads the kernel programs and keeps them attached. Dropping it detaches
+//! them, and so does the death of the process.
+
+use std::{fs::File, os::fd::AsRawFd};
+
+use aya::{
+    Ebpf, EbpfLoader, VerifierLogLevel,
+    maps::{CgroupArray, HashMap, Map, MapData, MapError},
+};
+use pathprobe_abi::Settings;
+use pathprobe_model::{FeatureStatus, Status};
+
+use crate::{
+    Error, Raw, Reader, Scope, TcMode,
+    btf::KernelTypes,
+    error::{During, describe},
+    features::{self, is_available},
+    interfaces::Interfaces,
+    preflight, procfs, sweep,
+    tls::Libraries,
+};
+
+static OBJECT: &[u8] =
+    aya::include_bytes_aligned!("../../../../probe-ebpf/prebuilt/x86_64/pathprobe.o");
+
+/// `PROC_PID_INIT_INO`
+const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// A power of two.
+    pub ring_bytes: u32,
+    /// `None` follows every interface, as it appears.
+    pub interfaces: Option<Vec<String>>,
+    pub tc: TcMode,
+}
+
+pub struct Probes {
+    pub(crate) ebpf: Ebpf,
+    pub(crate) interfaces: Option<Interfaces>,
+    pub(crate) libraries: Option<Libraries>,
+    pub(crate) features: Vec<FeatureStatus>,
+    scope: Scope,
+    pids: HashMap<MapData, u32, u8>,
+}
+
+impl Probes {
+    pub fn attach(scope: Scope, options: &Options) -> Result<(Probes, Reader), Error> {
+        let types = KernelTypes::read();
+        preflight::architecture()?;
+        preflight::privileges()?;
+        let types = types?;
+        let mut ebpf = load(&types, options.ring_bytes, scope.pids.is_none())?;
+        let cgroup =
+            File::open(&scope.cgroup).during(format!("open {}", scope.cgroup.display()))?;
+        let mut slot: CgroupArray<_> = ebpf
+            .map_mut("SCOPE_CGROUP")
+            .ok_or(missing("SCOPE_CGROUP"))?
+            .try_into()
+            .during("set the scope")?;
+        slot.set(0, cgroup.as_raw_fd(), 0).during("set the scope")?;
+
+        let mut statuses = Vec::new();
+        for feature in features::ALL {
+            let status = feature.attach(&mut ebpf, &types, &cgroup, &statuses);
+            statuses.push(status);
+        }
+        if ![features::SOCKETS, features::TLS].iter().any(|name| is_available(&statuses, name)) {
+            let failed = statuses.iter().find(|status| !status.available);
+            return Err(Error::NothingAttached(
+                failed.map(|status| status.detail.clone()).unwrap_or_default(),
+            ));
+        }
+
+        let reader = Reader::new(&mut ebpf, &statuses)?;
+        let mut probes = Probes {
+            interfaces: is_available(&statuses, features::WIRE)
+                .then(|| Interfaces::new(options.interfaces.clone(), options.tc))
+                .transpose()?,
+            libraries: is_available(&statuses, features::TLS)
+                .then(|| Libraries::new(&mut ebpf))
+                .transpose()?,
+            pids: take_map(&mut ebpf, "SCOPE_PIDS")?,
+            features: statuses,
+            ebpf,
+            scope,
+        };
+        probes.follow_interfaces();
+        // The scope is filled last, so that no socket is followed by only some of the probes. A
+        // child that is forked during the first pass, before its parent is in, is in the second.
+        if probes.is_pid_scope() {
+            probes.add_processes();
+            probes.add_processes();
+        }
+        probes.sweep_sockets();
+        probes.scan_libraries();
+        Ok((probes, reader))
+    }
+
+    pub(crate) fn follow_interfaces(&mut self) {
+        if let Some(interfaces) = &mut self.interfaces {
+            interfaces.follow(&mut self.ebpf);
+        }
+    }
+
+    /// Attaches to the TLS libraries that the processes in scope have mapped.
+    pub(crate) fn scan_libraries(&mut self) {
+        let processes = self.processes();
+        if let Some(libraries) = &mut self.libraries {
+            libraries.scan(&mut self.ebpf, &processes);
+        }
+    }
+
+    /// For a pid scope the kernel's list is used: it also has orphans, which `/proc` has moved.
+    pub(crate) fn processes(&self) -> Vec<u32> {
+        match self.scope.pids {
+            Some(_) => self.pids.keys().flatten().filter(|&pid| procfs::is_running(pid)).collect(),
+            None => self.scope.processes(),
+        }
+    }
+
+    pub(crate) fn is_pid_scope(&self) -> bool {
+        self.scope.pids.is_some()
+    }
+
+    fn add_processes(&mut self) {
+        for pid in self.scope.processes() {
+            if let Err(error) = self.pids.insert(pid, 1, 0) {
+                tracing::warn!("cannot follow process {pid}: {}", describe(&error));
+            }
+        }
+    }
+
+    /// Adopts the scope's sockets that are not followed yet, and takes a snapshot of the others.
+    pub fn sweep_sockets(&mut self) {
+        let processes = self.processes();
+        if is_available(&self.features, features::SWEEP)
+            && let Err(error) = sweep::run(&mut self.ebpf, &processes)
+        {
+            tracing::warn!("{error}");
+        }
+    }
+
+    /// Writes what is attached, and what is not, into `status`.
+    pub fn report(&self, status: &mut Status) {
+        status.features = self.features.clone();
+        if let Some(interfaces) = &self.interfaces {
+            interfaces.report(status);
+        }
+        status.libraries = self.libraries.as_ref().map(Libraries::list).unwrap_or_default();
+    }
+}
+
+/// Creates the maps. Each program is verified later, by itself.
+pub(crate) fn load(types: &KernelTypes, ring_bytes: u32, by_cgroup: bool) -> Result<Ebpf, Error> {
+    let pid_namespace = procfs::namespace("pid").during("find the pid namespace")?;
+    let settings = Raw(Settings {
+        ring_bytes: ring_bytes.into(),
+        scope_is_cgroup: by_cgroup.into(),
+        pid_namespace: if pid_namespace == INITIAL_PID_NAMESPACE { 0 } else { pid_namespace },
+        net_namespace: procfs::namespace("net").during("find the network namespace")?,
+        _pad: 0,
+    });
+    EbpfLoader::new()
+        .btf(None)
+        .verifier_log_level(VerifierLogLevel::DEBUG)
+        .override_global("OFFSETS", types.offsets.as_slice(), true)
+        .override_global("SETTINGS", &settings, true)
+        .map_max_entries("EVENTS", ring_bytes)
+        .load(OBJECT)
+        .map_err(|error| Error::Load(describe(&error)))
+}
+
+/// Takes a map out of the object. Programs that are loaded later need it to stay open.
+pub(crate) fn take_map<M>(ebpf: &mut Ebpf, name: &str) -> Result<M, Error>
+where
+    M: TryFrom<Map, Error = MapError>,
+{
+    ebpf.take_map(name).ok_or(missing(name))?.try_into().during(format!("open the map {name}"))
+}
+
+fn missing(name: &str) -> Error {
+    Error::Load(format!("the object has no map {name}"))
+}

@@ -1,0 +1,4 @@
+//! Pathways in the formats that leave pathprobe, one module for each.
+
+pub mod jsonl;
+pub mod text;

@@ -1,0 +1,80 @@
+//! One recording, and the account of all that it could not see.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub host: String,
+    pub kernel: String,
+    pub version: String,
+    pub scope: String,
+    pub content: bool,
+    pub started: Timestamp,
+    /// `None` while recording, or if the recorder was killed.
+    pub ended: Option<Timestamp>,
+    #[serde(flatten)]
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub steps: u64,
+    pub incomplete_steps: u64,
+    pub connections: u64,
+    /// Connections that carried HTTP or TLS and gave no step.
+    pub unreadable_connections: u64,
+    /// Stream bytes that reached the decoder, each once.
+    pub captured_bytes: u64,
+    pub lost_events: u64,
+    pub lost_bytes: u64,
+    /// Counts of what was dropped or left out, by reason.
+    pub losses: BTreeMap<String, u64>,
+    pub unreadable: Vec<Unreadable>,
+    pub features: Vec<FeatureStatus>,
+    pub libraries: Vec<Library>,
+    pub interfaces: Vec<String>,
+}
+
+impl Status {
+    /// Takes over the account of what was attached.
+    pub fn set_attachments(&mut self, from: &Status) {
+        self.features.clone_from(&from.features);
+        self.libraries.clone_from(&from.libraries);
+        self.interfaces.clone_from(&from.interfaces);
+    }
+
+    pub fn add_loss(&mut self, reason: &str, count: u64) {
+        if count > 0 {
+            *self.losses.entry(reason.to_owned()).or_default() += count;
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unreadable {
+    pub pid: u32,
+    pub exe: Option<String>,
+    pub reason: String,
+}
+
+/// One family of probes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FeatureStatus {
+    pub name: String,
+    pub available: bool,
+    /// How it is done, or what is lost and why.
+    pub detail: String,
+}
+
+/// A file with a TLS library in it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Library {
+    pub path: String,
+    pub sites: u32,
+    /// Sites that the kernel emulates. It single-steps the others, which costs far more.
+    pub emulated_sites: u32,
+    pub problem: Option<String>,
+}

@@ -1,0 +1,225 @@
+//! A step: one exchange, understood.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BootTime, Id, Message, SocketId, Span, ToolCall};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub id: Id,
+    pub kind: Kind,
+    pub side: Side,
+    pub agent: String,
+    /// From the request, or from `connect` if the connection was opened for it, to the last byte.
+    pub span: Span,
+    pub outcome: Outcome,
+    pub error: Option<String>,
+    /// What we missed. Empty when the step is complete.
+    pub incomplete_reasons: Vec<Incomplete>,
+    pub process: Option<Process>,
+    pub http: Option<Http>,
+    pub llm: Option<Llm>,
+    pub tcp: Option<Tcp>,
+    pub wait_ms: Waits,
+}
+
+impl Step {
+    pub fn is_complete(&self) -> bool {
+        self.incomplete_reasons.is_empty()
+    }
+}
+
+/// A step on its way from decode to the linker.
+#[derive(Clone, Debug, Default)]
+pub struct Observed {
+    pub step: Step,
+    pub clues: Clues,
+}
+
+/// What linking and scrubbing need beyond the step. None of it is stored.
+#[derive(Clone, Debug, Default)]
+pub struct Clues {
+    /// When the request's first byte was seen.
+    pub requested: BootTime,
+    /// When the last generated content, or the last byte of another body, was seen.
+    pub answered: BootTime,
+    /// The same for the client's and the server's view, when both ends are in scope.
+    pub exchange: Option<u64>,
+    /// The bodies of an HTTP call that is not a model call, if they are text.
+    pub request_text: String,
+    pub response_text: String,
+    /// Credentials from the headers and the query, to be removed wherever else they turn up.
+    pub credentials: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Llm,
+    #[default]
+    Http,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    #[default]
+    Client,
+    Server,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Ok,
+    Error,
+    #[default]
+    Unknown,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Outcome::Ok => "ok",
+            Outcome::Error => "error",
+            Outcome::Unknown => "unknown",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Incomplete {
+    BytesLost,
+    RequestMissed,
+    CutShort,
+    RecordingEnded,
+    Evicted,
+    Malformed,
+    UnsupportedEncoding,
+    TooLarge,
+}
+
+impl Incomplete {
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Incomplete::BytesLost => "some of its bytes were lost in capture",
+            Incomplete::RequestMissed => "its request was not seen",
+            Incomplete::CutShort => "the connection ended before the response did",
+            Incomplete::RecordingEnded => "the recording ended before the response did",
+            Incomplete::Evicted => "it was dropped to stay within the limits on memory",
+            Incomplete::Malformed => "part of it could not be parsed",
+            Incomplete::UnsupportedEncoding => "its content encoding is not supported",
+            Incomplete::TooLarge => "it is over a size limit",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub started: Option<BootTime>,
+    pub exe: String,
+    /// The script's name under an interpreter, else the program's.
+    pub service: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Http {
+    pub version: Option<String>,
+    pub method: Option<String>,
+    pub host: Option<String>,
+    /// Without the query.
+    pub path: Option<String>,
+    pub status: Option<u16>,
+    pub tls: bool,
+    /// The query and the headers hold only names that are on an allow-list.
+    pub query: BTreeMap<String, String>,
+    pub request_headers: BTreeMap<String, String>,
+    pub response_headers: BTreeMap<String, String>,
+    /// Bytes of each body that were captured, before decompression.
+    pub request_bytes: u64,
+    pub response_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Llm {
+    /// The API that was spoken, whoever serves it.
+    pub provider: String,
+    /// The model that answered, else the one asked for.
+    pub model: Option<String>,
+    pub requested_model: Option<String>,
+    pub response_id: Option<String>,
+    pub streamed: bool,
+    pub finish_reason: Option<String>,
+    /// Includes cached tokens.
+    pub input_tokens: Option<u64>,
+    pub cached_input_tokens: Option<u64>,
+    /// Includes reasoning.
+    pub output_tokens: Option<u64>,
+    pub ttft_ms: Option<f64>,
+    pub token_gap_ms: Option<TokenGaps>,
+    /// Stream events that carried generated content. One may hold several tokens.
+    pub content_events: Option<u64>,
+    /// The names of the tools on offer.
+    pub tools: Vec<String>,
+    pub input: Option<Vec<Message>>,
+    pub output_text: Option<String>,
+    pub reasoning_text: Option<String>,
+    pub tool_calls: Vec<ToolCall>,
+    /// The text of each choice after the first.
+    pub other_choices: Vec<String>,
+    /// Whether some text was cut at the content limit.
+    pub content_truncated: bool,
+}
+
+impl Llm {
+    /// The answer, as a later request would repeat it.
+    pub fn output(&self) -> Option<Message> {
+        let tool_calls = self.tool_calls.clone();
+        Some(Message { tool_calls, ..Message::new("assistant", self.output_text.as_deref()?) })
+    }
+
+    /// Whether the model stopped because it ran out of tokens.
+    pub fn hit_token_limit(&self) -> bool {
+        let reason = self.finish_reason.as_deref();
+        matches!(reason, Some("length" | "max_tokens" | "model_context_window_exceeded"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TokenGaps {
+    pub p50: f64,
+    pub p99: f64,
+    pub max: f64,
+}
+
+/// A connection's facts over one step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tcp {
+    pub connection_id: SocketId,
+    /// Whether other steps used the connection at the same time.
+    pub shared: bool,
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+    pub rtt_ms: Option<f64>,
+    pub jitter_ms: Option<f64>,
+    /// Segments that this host sent again.
+    pub retransmits: Option<u32>,
+    /// Holes in the inbound stream: segments lost or reordered on the way here.
+    pub inbound_gaps: Option<u32>,
+    pub inbound_gap_ms: Option<f64>,
+    pub reset: bool,
+}
+
+/// Where a step's time went. The parts add up to its duration.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Waits {
+    pub connect: f64,
+    pub network: f64,
+    pub server: f64,
+    pub client: f64,
+    pub unattributed: f64,
+}

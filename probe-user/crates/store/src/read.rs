@@ -1,0 +1,169 @@
+//! Reading runs, pathways and connections back.
+
+use jiff::Timestamp;
+use pathprobe_model::{Anchor, BootTime, Connection, Edge, Evidence, Id, Pathway, Run, Step};
+use rusqlite::params;
+
+use crate::{Error, Store, messages};
+
+/// How much of each model call is loaded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    /// Inputs are left out: every turn of a conversation repeats all the turns before it.
+    Outputs,
+    All,
+}
+
+impl Store {
+    /// Every run, or the one with `number`, oldest first.
+    pub fn runs(&self, number: Option<u64>) -> Result<Vec<(u64, Run)>, Error> {
+        let mut select = self
+            .database
+            .prepare_cached("SELECT id, body FROM runs WHERE ?1 IS NULL OR id = ?1 ORDER BY id")?;
+        let rows = select.query_map([number.map(|number| number as i64)], |row| {
+            <(i64, String)>::try_from(row)
+        })?;
+        let parse = |row: rusqlite::Result<(i64, String)>| {
+            let (id, body) = row?;
+            Ok((id as u64, serde_json::from_str(&body)?))
+        };
+        let runs = rows.map(parse).collect::<Result<Vec<_>, Error>>()?;
+        match number {
+            Some(number) if runs.is_empty() => Err(Error::UnknownRun(number)),
+            _ => Ok(runs),
+        }
+    }
+
+    /// The pathways of one run or of all, in the order in which they began.
+    pub fn pathway_ids(&self, run: Option<u64>) -> Result<Vec<Id>, Error> {
+        let mut select = self.database.prepare_cached(
+            "SELECT id FROM pathways WHERE id = root AND run = ? ORDER BY start_ns, id",
+        )?;
+        let mut ids = Vec::new();
+        for (number, _) in self.runs(run)? {
+            for id in select.query_map([number as i64], |row| row.get::<_, String>(0))? {
+                ids.push(parse_id(&id?)?);
+            }
+        }
+        Ok(ids)
+    }
+
+    /// The pathway that has, had, or holds a step with, an id that starts with `prefix`.
+    pub fn resolve(&self, prefix: &str) -> Result<Id, Error> {
+        let start = prefix.trim().to_ascii_lowercase();
+        if start.is_empty() || !start.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(Error::UnknownId(prefix.to_owned()));
+        }
+        // A pathway's id wins over a step's, so that what `list` shows can be shortened freely.
+        for query in [
+            "SELECT DISTINCT root FROM pathways WHERE id BETWEEN ?1 AND ?1 || 'g' AND id = root LIMIT 4",
+            "SELECT root FROM pathways WHERE id BETWEEN ?1 AND ?1 || 'g'
+             UNION SELECT root FROM steps JOIN pathways ON pathways.id = steps.pathway
+             WHERE steps.id BETWEEN ?1 AND ?1 || 'g' LIMIT 4",
+        ] {
+            let mut select = self.database.prepare(query)?;
+            let found = select
+                .query_map([&start], |row| row.get(0))?
+                .collect::<Result<Vec<String>, _>>()?;
+            match found.as_slice() {
+                [] => {}
+                [one] => return parse_id(one),
+                _ => {
+                    return Err(Error::AmbiguousId {
+                        prefix: prefix.to_owned(),
+                        found: found.join(", "),
+                    });
+                }
+            }
+        }
+        Err(Error::UnknownId(prefix.to_owned()))
+    }
+
+    /// `id` comes from [`Store::pathway_ids`] or [`Store::resolve`].
+    pub fn pathway(&self, id: Id, content: Content) -> Result<Pathway, Error> {
+        let root = id.to_string();
+        let mut select = self.database.prepare_cached(
+            "SELECT run, start_ns, body ->> 'host' FROM pathways JOIN runs ON runs.id = run WHERE pathways.id = ?",
+        )?;
+        let (run, start, host) =
+            select.query_row([&root], |row| <(i64, i64, String)>::try_from(row))?;
+        let anchor = self.anchor(run, start)?;
+        Ok(Pathway {
+            id,
+            run: run as u64,
+            host,
+            anchor,
+            steps: self.steps(&root, content)?,
+            edges: self.edges(&root)?,
+        })
+    }
+
+    /// Calls `visit` with each connection of one run or of all.
+    pub fn connections(
+        &self,
+        run: Option<u64>,
+        mut visit: impl FnMut(Connection),
+    ) -> Result<(), Error> {
+        let mut select = self.database.prepare("SELECT body FROM connections WHERE run = ?")?;
+        for (number, _) in self.runs(run)? {
+            for body in select.query_map([number as i64], |row| row.get::<_, String>(0))? {
+                visit(serde_json::from_str(&body?)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The last anchor before `time`, else the run's first.
+    fn anchor(&self, run: i64, time: i64) -> Result<Anchor, Error> {
+        let mut select = self.database.prepare_cached(
+            "SELECT boot_ns, wall_ns FROM anchors WHERE run = ?1 ORDER BY boot_ns > ?2, abs(boot_ns - ?2) LIMIT 1",
+        )?;
+        let (boot, wall) =
+            select.query_row(params![run, time], |row| <(i64, i64)>::try_from(row))?;
+        let wall = Timestamp::from_nanosecond(wall.into())
+            .map_err(|error| Error::Damaged(error.to_string()))?;
+        Ok(Anchor { boot: BootTime(boot as u64), wall })
+    }
+
+    fn steps(&self, root: &str, content: Content) -> Result<Vec<Step>, Error> {
+        let mut select = self.database.prepare_cached(
+            "SELECT body, input, output FROM steps JOIN pathways ON pathways.id = steps.pathway WHERE root = ?",
+        )?;
+        let mut steps = Vec::new();
+        for row in
+            select.query_map([root], |row| <(String, Option<i64>, Option<i64>)>::try_from(row))?
+        {
+            let (body, input, output) = row?;
+            let mut step: Step = serde_json::from_str(&body)?;
+            if let Some(llm) = &mut step.llm {
+                if let Some(last) = input.filter(|_| content == Content::All) {
+                    llm.input = Some(messages::get_list(&self.database, last)?);
+                }
+                if let Some(id) = output {
+                    let message = messages::get_message(&self.database, id)?;
+                    (llm.output_text, llm.tool_calls) = (Some(message.content), message.tool_calls);
+                }
+            }
+            steps.push(step);
+        }
+        steps.sort_by_key(|step| (step.span.start, step.id));
+        Ok(steps)
+    }
+
+    fn edges(&self, root: &str) -> Result<Vec<Edge>, Error> {
+        let mut select = self.database.prepare_cached(
+            "SELECT source, target, evidence FROM edges JOIN pathways ON pathways.id = edges.pathway WHERE root = ?",
+        )?;
+        let parse = |row: rusqlite::Result<(String, String, String)>| {
+            let (from, to, name) = row?;
+            let evidence = Evidence::named(&name)
+                .ok_or(Error::Damaged(format!("unknown evidence {name:?}")))?;
+            Ok(Edge { from: parse_id(&from)?, to: parse_id(&to)?, evidence })
+        };
+        select.query_map([root], |row| row.try_into())?.map(parse).collect()
+    }
+}
+
+fn parse_id(text: &str) -> Result<Id, Error> {
+    text.parse().map_err(|error| Error::Damaged(format!("{text:?}: {error}")))
+}

@@ -1,0 +1,109 @@
+//! Appending to the store, a batch at a time.
+
+use pathprobe_model::{Anchor, Connection, Edge, Id, Run, Step};
+use rusqlite::{Transaction, TransactionBehavior, params};
+
+use crate::{Error, Store, messages};
+
+/// Writes for one run. They are all kept, or none is.
+pub struct Batch<'a> {
+    transaction: Transaction<'a>,
+    run: i64,
+}
+
+impl Store {
+    /// Returns the run's number.
+    pub fn begin_run(&mut self, run: &Run, anchor: Anchor) -> Result<u64, Error> {
+        let mut batch = self.batch(0)?;
+        batch
+            .transaction
+            .execute("INSERT INTO runs (body) VALUES (?)", [serde_json::to_string(run)?])?;
+        batch.run = batch.transaction.last_insert_rowid();
+        batch.add_anchor(anchor)?;
+        let number = batch.run as u64;
+        batch.commit().map(|()| number)
+    }
+
+    pub fn batch(&mut self, run: u64) -> Result<Batch<'_>, Error> {
+        let transaction =
+            self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        Ok(Batch { transaction, run: run as i64 })
+    }
+}
+
+impl Batch<'_> {
+    /// Adds `step` to `pathway`, of which the pathways in `merged` are now part.
+    pub fn add_step(
+        &self,
+        mut step: Step,
+        pathway: Id,
+        merged: &[Id],
+        edges: &[Edge],
+    ) -> Result<(), Error> {
+        let pathway = pathway.to_string();
+        self.execute(
+            "INSERT INTO pathways (id, root, run, start_ns) VALUES (?1, ?1, ?2, ?3)
+             ON CONFLICT DO UPDATE SET start_ns = ?3 WHERE ?3 < start_ns",
+            params![pathway, self.run, step.span.start.0 as i64],
+        )?;
+        for old in merged {
+            self.execute(
+                "UPDATE pathways SET root = ? WHERE root = ?",
+                params![pathway, old.to_string()],
+            )?;
+            self.execute(
+                "UPDATE pathways SET start_ns = min(start_ns, (SELECT start_ns FROM pathways WHERE id = ?)) WHERE id = ?",
+                params![old.to_string(), pathway],
+            )?;
+        }
+
+        let (mut input, mut output) = (None, None);
+        if let Some(llm) = &mut step.llm {
+            if let Some(list) = llm.input.take_if(|list| !list.is_empty()) {
+                input = messages::put_list(&self.transaction, &list)?;
+            }
+            if let Some(message) = llm.output() {
+                output = Some(messages::put_message(&self.transaction, &message)?);
+                (llm.output_text, llm.tool_calls) = (None, Vec::new());
+            }
+        }
+        self.execute(
+            "INSERT INTO steps (id, pathway, input, output, body) VALUES (?, ?, ?, ?, ?)",
+            params![step.id.to_string(), pathway, input, output, serde_json::to_string(&step)?],
+        )?;
+        edges.iter().try_for_each(|edge| {
+            self.execute(
+                "INSERT INTO edges (pathway, source, target, evidence) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                params![pathway, edge.from.to_string(), edge.to.to_string(), edge.evidence.name()],
+            )
+        })
+    }
+
+    pub fn add_connection(&self, connection: &Connection) -> Result<(), Error> {
+        let body = serde_json::to_string(connection)?;
+        self.execute("INSERT INTO connections (run, body) VALUES (?, ?)", params![self.run, body])
+    }
+
+    pub fn add_anchor(&self, anchor: Anchor) -> Result<(), Error> {
+        self.execute(
+            "INSERT INTO anchors (run, boot_ns, wall_ns) VALUES (?, ?, ?)",
+            params![self.run, anchor.boot.0 as i64, anchor.wall.as_nanosecond() as i64],
+        )
+    }
+
+    pub fn update_run(&self, run: &Run) -> Result<(), Error> {
+        self.execute(
+            "UPDATE runs SET body = ? WHERE id = ?",
+            params![serde_json::to_string(run)?, self.run],
+        )
+    }
+
+    pub fn commit(self) -> Result<(), Error> {
+        Ok(self.transaction.commit()?)
+    }
+
+    fn execute(&self, statement: &str, parameters: impl rusqlite::Params) -> Result<(), Error> {
+        self.transaction.prepare_cached(statement)?.execute(parameters)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! One module for each command.
+
+mod cert;
+mod doctor;
+mod export;
+mod list;
+mod record;
+mod show;
+mod status;
+mod tcp;
+
+use std::{
+    io::{self, BufWriter, Write},
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use pathprobe_capture::Invoker;
+
+use crate::{
+    cli::{Cli, Command},
+    config::Config,
+    location::Location,
+};
+
+pub fn run(cli: Cli) -> Result<ExitCode> {
+    let config = Config::load(cli.config.as_deref())?;
+    let invoker = Invoker::find();
+    let location = Location::new(cli.store.or(config.store.clone()), invoker.as_ref())?;
+    let mut buffered = BufWriter::new(io::stdout());
+    let out = &mut buffered;
+    let mut code = ExitCode::SUCCESS;
+    match cli.command {
+        Command::Record(options) => code = record::run(options, config, location, invoker)?,
+        Command::Doctor(format) => code = doctor::run(out, &format, &config, &location)?,
+        Command::List(options) => list::run(out, &options, &location.open()?)?,
+        Command::Show(options) => show::run(out, &options, &location.open()?)?,
+        Command::Tcp(options) => tcp::run(out, &options, &location.open()?)?,
+        Command::Status(options) => status::run(out, &options, &location.open()?)?,
+        Command::Cert(options) => cert::run(out, &options, &config, &location)?,
+        Command::Export(options) => {
+            export::run(out, &options, &location.open()?, invoker.as_ref())?
+        }
+    }
+    out.flush()?;
+    Ok(code)
+}

@@ -1,0 +1,181 @@
+//! `pathprobe status`: what a recording captured, lost and could not read.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use pathprobe_export::text::safe_line;
+use pathprobe_model::{Library, Run, Status};
+use pathprobe_store::Store;
+use serde::Serialize;
+
+use crate::{
+    cli,
+    terminal::{self, count},
+};
+
+/// Unreadable programs that are named in a summary. `--json` has them all.
+const MAX_NAMED: usize = 5;
+
+#[derive(Serialize)]
+struct Numbered<'a> {
+    run: u64,
+    #[serde(flatten)]
+    record: &'a Run,
+}
+
+pub fn run(out: &mut impl Write, options: &cli::Status, store: &Store) -> Result<()> {
+    let runs = store.runs(options.runs.run)?;
+    let runs: Vec<Numbered> =
+        runs.iter().map(|(run, record)| Numbered { run: *run, record }).collect();
+    let latest = || {
+        runs.last().context("the store has no recording yet; make one with `sudo pathprobe record`")
+    };
+    match (options.all, options.format.json) {
+        (true, true) => terminal::json(out, &runs)?,
+        (true, false) => overview(out, &runs)?,
+        (false, true) => terminal::json(out, latest()?)?,
+        (false, false) => details(out, latest()?)?,
+    }
+    Ok(())
+}
+
+fn overview(out: &mut impl Write, runs: &[Numbered]) -> io::Result<()> {
+    let row = |Numbered { run, record }: &Numbered| {
+        let status = &record.status;
+        let figures = [
+            status.steps,
+            status.incomplete_steps,
+            status.lost_bytes,
+            status.unreadable_connections,
+        ];
+        let start = [run.to_string(), terminal::date(record.started)];
+        start
+            .into_iter()
+            .chain(figures.map(|figure| figure.to_string()))
+            .chain([record.scope.clone()])
+            .collect()
+    };
+    let header = [">RUN", "START", ">STEPS", ">INCOMPLETE", ">LOST BYTES", ">UNREADABLE", "SCOPE"];
+    terminal::table(out, &header, runs.iter().map(row))
+}
+
+fn details(out: &mut impl Write, Numbered { run, record }: &Numbered) -> io::Result<()> {
+    let status = &record.status;
+    let ended =
+        record.ended.map_or("not yet, or the recorder was killed".to_owned(), terminal::date);
+    let mut rows = vec![
+        ("run", run.to_string()),
+        ("scope", record.scope.clone()),
+        ("host", format!("{}, Linux {}, pathprobe {}", record.host, record.kernel, record.version)),
+        ("started", terminal::date(record.started)),
+        ("ended", ended),
+        ("content", if record.content { "full" } else { "none" }.to_owned()),
+        (
+            "captured",
+            [
+                (status.steps, "step"),
+                (status.connections, "connection"),
+                (status.captured_bytes, "byte"),
+            ]
+            .map(|(n, noun)| count(n, noun))
+            .join(", "),
+        ),
+        (
+            "lost",
+            format!("{}, {}", count(status.lost_events, "event"), count(status.lost_bytes, "byte")),
+        ),
+        ("interfaces", status.interfaces.join(", ")),
+    ];
+    rows.extend(
+        status
+            .libraries
+            .iter()
+            .filter_map(|library| Some(("library", library_state(library).ok()?))),
+    );
+    terminal::table(
+        out,
+        &["", ""],
+        rows.into_iter().map(|(name, value)| vec![name.to_owned(), value]),
+    )?;
+
+    let missing = status.features.iter().filter(|feature| !feature.available);
+    let missing =
+        missing.map(|feature| format!("{} was not available: {}", feature.name, feature.detail));
+    let problems: Vec<String> = missing.chain(problems(status)).collect();
+    writeln!(
+        out,
+        "\n{}",
+        if problems.is_empty() {
+            "Every probe ran, and nothing was lost or unreadable."
+        } else {
+            "Problems"
+        }
+    )?;
+    problems.iter().try_for_each(|problem| writeln!(out, "- {}", safe_line(problem)))
+}
+
+/// One sentence for each thing that a recording missed.
+pub fn problems(status: &Status) -> Vec<String> {
+    let mut problems = Vec::new();
+    if status.incomplete_steps > 0 {
+        problems.push(format!("{} incomplete", count(status.incomplete_steps, "step")));
+    }
+    if status.lost_bytes > 0 {
+        problems.push(format!("{} lost", count(status.lost_bytes, "byte")));
+    }
+    for (reason, times) in &status.losses {
+        let meaning = match reason.as_str() {
+            "ring_full" => "records did not fit the ring; raise limits.ring",
+            "copy_failed" => "a buffer could not be read from the process",
+            "kernel_table_full" => {
+                "a kernel table had no room, or a call began while its probes were attached"
+            }
+            "message_not_decoded" => "HTTP messages were lost or malformed, and gave no step",
+            "evicted" => "connections were dropped; raise limits.buffers or limits.connections",
+            "ambiguous_link" => {
+                "links were left out, as identical text fitted more than one pathway"
+            }
+            "link_evicted" => "steps were forgotten early, so later links to them are missing",
+            _ => "records were not understood",
+        };
+        problems.push(format!("{reason} × {times}: {meaning}"));
+    }
+    problems.extend(status.libraries.iter().filter_map(|library| library_state(library).err()));
+    let mut programs: Vec<(&_, usize)> = Vec::new();
+    for entry in &status.unreadable {
+        match programs.iter_mut().find(|(first, _): &&mut (&pathprobe_model::Unreadable, _)| {
+            first.exe == entry.exe && first.reason == entry.reason
+        }) {
+            Some((_, others)) => *others += 1,
+            None => programs.push((entry, 0)),
+        }
+    }
+    for (entry, others) in programs.iter().take(MAX_NAMED) {
+        let more = if *others > 0 { format!(" and {others} more") } else { String::new() };
+        problems.push(format!(
+            "cannot read {} (pid {}{more}): {}",
+            entry.exe.as_deref().unwrap_or("a process"),
+            entry.pid,
+            entry.reason
+        ));
+    }
+    if programs.len() > MAX_NAMED {
+        problems.push(format!(
+            "cannot read {} more; see `pathprobe status --json`",
+            programs.len() - MAX_NAMED
+        ));
+    }
+    problems
+}
+
+pub fn library_state(library: &Library) -> Result<String, String> {
+    match &library.problem {
+        Some(problem) => Err(format!("cannot probe {}: {problem}", library.path)),
+        None => Ok(format!(
+            "{}: {}, {} emulated",
+            library.path,
+            count(library.sites, "probe site"),
+            library.emulated_sites
+        )),
+    }
+}

@@ -1,0 +1,84 @@
+//! Where the store is, and whose it is. Under sudo it is the invoking user's, so that
+//! `sudo pathprobe record` can be followed by a plain `pathprobe show`.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
+use pathprobe_capture::Invoker;
+use pathprobe_store::Store;
+
+/// Set on a directory such as /tmp, in which anyone may make things.
+const WORLD_WRITABLE: u32 = 0o002;
+
+#[derive(Clone)]
+pub struct Location {
+    pub directory: PathBuf,
+    /// Whether the user named it, so that hints must too.
+    pub is_named: bool,
+    owner: Option<(Uid, Gid)>,
+}
+
+impl Location {
+    pub fn new(named: Option<PathBuf>, invoker: Option<&Invoker>) -> Result<Location> {
+        let variable = |name: &str| match invoker {
+            Some(invoker) => invoker.environment.get(OsStr::new(name)).map(PathBuf::from),
+            None => env::var_os(name).map(PathBuf::from),
+        };
+        let named = named.or_else(|| variable("PATHPROBE_STORE"));
+        let is_named = named.is_some();
+        let home = || Some(variable("HOME").or_else(env::home_dir)?.join(".local/share"));
+        let default = || {
+            Some(
+                variable("XDG_DATA_HOME")
+                    .filter(|data| data.is_absolute())
+                    .or_else(home)?
+                    .join("pathprobe"),
+            )
+        };
+        let directory = named
+            .or_else(default)
+            .context("there is no home directory; name a store with --store")?;
+        Ok(Location { owner: owner_for(&directory, invoker), directory, is_named })
+    }
+
+    pub fn open(&self) -> Result<Store> {
+        Ok(self.as_owner(|| Store::open(&self.directory))?)
+    }
+
+    /// Runs `work` with the owner's access to files, on this thread only.
+    pub fn as_owner<T>(&self, work: impl FnOnce() -> T) -> T {
+        acting_as(self.owner, work)
+    }
+}
+
+/// The invoking user, if `path` is theirs or they could make it. Else root keeps it.
+pub fn owner_for(path: &Path, invoker: Option<&Invoker>) -> Option<(Uid, Gid)> {
+    let invoker = invoker?;
+    let path = std::path::absolute(path).ok()?;
+    let nearest = path.ancestors().find_map(|ancestor| fs::metadata(ancestor).ok())?;
+    let is_open_to_them =
+        nearest.uid() == invoker.uid.as_raw() || nearest.mode() & WORLD_WRITABLE != 0;
+    let owner = Some((invoker.uid, invoker.gid)).filter(|_| is_open_to_them);
+    // A directory of theirs may still lie behind one that they cannot enter.
+    let can_reach = || {
+        fs::metadata(&path).err().is_none_or(|error| error.kind() == std::io::ErrorKind::NotFound)
+    };
+    owner.filter(|_| acting_as(owner, can_reach))
+}
+
+pub fn acting_as<T>(owner: Option<(Uid, Gid)>, work: impl FnOnce() -> T) -> T {
+    let before = owner.map(|(uid, gid)| (setfsgid(gid), setfsuid(uid)));
+    let result = work();
+    if let Some((gid, uid)) = before {
+        setfsuid(uid);
+        setfsgid(gid);
+    }
+    result
+}

@@ -1,0 +1,227 @@
+//! What recording costs the workload and ourselves. Each round runs the same token stream bare,
+//! under bpftrace's count-only probes and under `pathprobe record`, so that the ratio is within
+//! one run. The medians over the rounds are compared with the targets.
+
+use std::{env, fs, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
+use pathprobe_testbed::{Sandbox, built, script, wait_until};
+use serde_json::Value;
+
+use crate::{
+    setup,
+    shell::{Run, as_root, cargo, say},
+};
+
+const MAX_SHARE_OF_BPFTRACE: f64 = 0.25;
+const MAX_TRACKED_NS: f64 = 100.0;
+const MAX_OTHER_NS: f64 = 25.0;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Tokens in each stream
+    #[arg(long, default_value_t = 200_000, value_parser = clap::value_parser!(u64).range(1..=5_000_000))]
+    tokens: u64,
+    /// The part that needs root
+    #[arg(long, hide = true)]
+    as_root: bool,
+}
+
+/// The workload's own clocks, in microseconds for each token.
+struct Stream {
+    wall: f64,
+    cpu: f64,
+}
+
+struct Round {
+    bare: Stream,
+    bpftrace: Stream,
+    recorded: Stream,
+    own_cpu_us: f64,
+    own_memory_mib: f64,
+    lost_tokens: u64,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    if !options.as_root {
+        setup::programs(&[setup::SANDBOX, &[("bpftrace", "bpftrace")]].concat())?;
+        setup::python()?;
+        setup::build()?;
+        cargo().arg("build").args(setup::PACKAGES).args(["--example", "tc_cost"]).run()?;
+        let settings =
+            [format!("--rounds={}", options.rounds), format!("--tokens={}", options.tokens)];
+        return as_root(env::current_exe()?, "load the probes")
+            .args(["bench", "--as-root"])
+            .args(settings)
+            .run();
+    }
+
+    let sandbox = Sandbox::enter()?;
+    sandbox
+        .sh("mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug")?;
+    let library = libssl(&sandbox)?;
+    let mut rounds = Vec::new();
+    for number in 1..=options.rounds {
+        say(format!("round {number} of {}: {} tokens", options.rounds, options.tokens));
+        rounds.push(round(&sandbox, &library, options.tokens)?);
+    }
+    let tokens_hold = report_tokens(&rounds, options.tokens);
+    let packets_hold = report_packets(&sandbox)?;
+    ensure!(tokens_hold && packets_hold, "a target was missed");
+    Ok(())
+}
+
+/// The private copy that the workload loads.
+fn libssl(sandbox: &Sandbox) -> Result<PathBuf> {
+    let python = script("tokens.py").remove(0);
+    let maps = sandbox
+        .start(&[&python, "-c", "import ssl; print(open('/proc/self/maps').read())"])?
+        .finish()?
+        .stdout;
+    let path = maps
+        .split_whitespace()
+        .find(|word| word.contains("/libssl.so"))
+        .context("Python has no shared libssl")?;
+    ensure!(sandbox.is_private(path.as_ref()), "{path} is not a private copy");
+    Ok(path.into())
+}
+
+fn round(sandbox: &Sandbox, library: &std::path::Path, tokens: u64) -> Result<Round> {
+    let workload = script(&format!("tokens.py {tokens}"));
+    let stream = || stream_of(&sandbox.start(&workload)?.finish()?.succeeded()?.stdout);
+    let bare = stream()?;
+
+    let probes = ["uprobe", "uretprobe"].into_iter().flat_map(|kind| {
+        ["read", "write"].map(|call| {
+            format!("{kind}:{}:SSL_{call}_ex {{ @{kind}_{call} = count(); }}", library.display())
+        })
+    });
+    // The interval probe fires only once all the others are attached.
+    let program = probes.collect::<String>()
+        + r#"interval:ms:500 /!@said/ { @said = 1; printf("ready\n"); }"#;
+    let mut tracer = sandbox.start(&["bpftrace", "-B", "line", "-e", &program])?;
+    while tracer.line()? != "ready" {}
+    let bpftrace = stream()?;
+    tracer.signal(Signal::SIGINT)?;
+    let counts = tracer.finish()?.stdout;
+    let hits = counts
+        .lines()
+        .filter(|line| line.starts_with("@u"))
+        .filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok());
+    ensure!(
+        hits.filter(|&hits| hits >= tokens).count() == 4,
+        "bpftrace did not see every call:\n{counts}"
+    );
+
+    let mut recorder = sandbox.start_recording(&["--content", "full"], &workload)?;
+    let recorded = stream_of(&recorder.program.line()?)?;
+    wait_until("both views of the call are stored", || {
+        Ok((sandbox.status()?["steps"].as_u64() >= Some(2)).then_some(()))
+    })?;
+    let (cpu_seconds, own_memory_mib) = usage(recorder.program.pid())?;
+    let recording = recorder.finish()?;
+    let whole = |step: &&Value| {
+        step["llm"]["output_text"].as_str().map_or(0, |text| text.matches(" token").count() as u64)
+    };
+    let lost_tokens = (2 * tokens).abs_diff(recording.steps().iter().map(whole).sum());
+    Ok(Round {
+        bare,
+        bpftrace,
+        recorded,
+        own_cpu_us: cpu_seconds * 1e6 / (2 * tokens) as f64,
+        own_memory_mib,
+        lost_tokens,
+    })
+}
+
+fn stream_of(report: &str) -> Result<Stream> {
+    let report: Value = serde_json::from_str(report)?;
+    let figure = |name: &str| report[name].as_f64().context("the workload gave no time");
+    Ok(Stream { wall: figure("wall_us")?, cpu: figure("cpu_us")? })
+}
+
+/// A process's CPU seconds so far, and its peak resident memory in MiB.
+fn usage(pid: u32) -> Result<(f64, f64)> {
+    let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32))?;
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let peak = status.lines().find_map(|line| {
+        line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok()
+    });
+    Ok((std::time::Duration::from(clock.now()?).as_secs_f64(), peak.context("no VmHWM")? / 1024.0))
+}
+
+fn report_tokens(rounds: &[Round], tokens: u64) -> bool {
+    let row = |name: &str, figure: &dyn Fn(&Round) -> f64| {
+        print_spread(name, rounds.iter().map(figure).collect())
+    };
+    println!(
+        "\n{:<52}{:>8}  (lowest to highest of {} rounds)",
+        "A token: one SSL_write and one SSL_read",
+        "median",
+        rounds.len()
+    );
+    row("bare, µs", &|round| round.bare.wall);
+    row("added by bpftrace's count-only probes, µs", &|round| {
+        round.bpftrace.wall - round.bare.wall
+    });
+    row("added by pathprobe record, µs", &|round| round.recorded.wall - round.bare.wall);
+    row("  of which the workload's own CPU, µs", &|round| round.recorded.cpu - round.bare.cpu);
+    let share = row("pathprobe ÷ bpftrace", &|round| {
+        (round.recorded.wall - round.bare.wall) / (round.bpftrace.wall - round.bare.wall)
+    });
+    row("pathprobe's CPU for each token event, start-up too, µs", &|round| round.own_cpu_us);
+    row("pathprobe's peak memory, with the ring twice, MiB", &|round| round.own_memory_mib);
+    let lost: u64 = rounds.iter().map(|round| round.lost_tokens).sum();
+    let seen = 2 * tokens * rounds.len() as u64;
+    verdict(
+        &format!("adds at most {MAX_SHARE_OF_BPFTRACE} of what bpftrace adds"),
+        share <= MAX_SHARE_OF_BPFTRACE,
+    ) & verdict(&format!("loses no token: {lost} lost of {seen}, over both ends"), lost == 0)
+}
+
+fn report_packets(sandbox: &Sandbox) -> Result<bool> {
+    let samples = sandbox.start(&[built("examples/tc_cost")])?.finish()?.succeeded()?.json_lines();
+    let row = |name: &str, figure: &dyn Fn(&Value) -> Option<f64>| {
+        print_spread(name, samples.iter().filter_map(figure).collect())
+    };
+    println!("\nA packet, by the kernel's TestRun");
+    row("an empty program: the runner's own loop, ns", &|sample| sample["empty"].as_f64());
+    let mut holds = true;
+    for (flow, limit) in [("tracked", MAX_TRACKED_NS), ("other", MAX_OTHER_NS)] {
+        let mut worst: f64 = 0.0;
+        for hook in ["ingress", "egress"] {
+            row(&format!("{hook}, {flow} flow, with that loop, ns"), &|sample| {
+                sample[hook][flow].as_f64()
+            });
+            worst = worst.max(row("  the program itself, ns", &|sample| {
+                Some(sample[hook][flow].as_f64()? - sample["empty"].as_f64()?)
+            }));
+        }
+        holds &= verdict(
+            &format!("{flow} flow: the program itself takes at most {limit} ns"),
+            worst <= limit,
+        );
+    }
+    Ok(holds)
+}
+
+/// Prints the median and the range, and returns the median.
+fn print_spread(name: &str, mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    let median = (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0;
+    let digits = if median < 1.0 { 3 } else { 1 };
+    println!(
+        "  {name:<56}{median:>8.digits$}  ({:.digits$} to {:.digits$})",
+        values[0],
+        values[values.len() - 1]
+    );
+    median
+}
+
+fn verdict(target: &str, holds: bool) -> bool {
+    println!("{} {target}", if holds { "MET:   " } else { "MISSED:" });
+    holds
+}

@@ -1,0 +1,235 @@
+//! The tests, the lints, and one count of what passed, failed and was skipped.
+
+use std::{
+    io::{BufRead, BufReader},
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use pathprobe_testbed::{built, root, tools};
+use serde_json::Value;
+
+use crate::{
+    ebpf, setup,
+    shell::{Run, as_root, cargo, say},
+    vm::{Guest, KERNELS},
+};
+
+const PROGRAMS: &setup::Programs = &[
+    ("curl", "curl"),
+    ("setpriv", "util-linux"),
+    ("ss", "iproute2"),
+    ("sudo", "sudo"),
+    ("tc", "iproute2"),
+    ("wget", "wget"),
+];
+/// It sets the clock.
+const GUEST_ONLY: &str = "clock::";
+/// Each of these takes minutes under emulation.
+const SLOW_IN_GUESTS: [&str; 4] =
+    ["sdks::", "a_hundred_one_shot", "a_thousand_connections", "a_prompt_of_32_mb"];
+/// Outside recordings, which are not part of the project.
+const OUTSIDE_DATA: &str = "../shared/data";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Also run the slow kernel tests in the guests, and the demo
+    #[arg(long)]
+    full: bool,
+    /// Run the kernel tests only here (`host`) or in one guest (`6.1`, `6.12`), and no other tests
+    #[arg(long, value_name = "KERNEL", value_parser = ["host", "6.1", "6.12"])]
+    only: Option<String>,
+    /// Run only the kernel tests whose names hold this
+    filter: Option<String>,
+}
+
+#[derive(Default)]
+struct Tally {
+    passed: u32,
+    failed: u32,
+    skipped: u32,
+    notes: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    setup::programs(&[setup::SANDBOX, PROGRAMS].concat())?;
+    setup::python()?;
+    setup::node()?;
+    let has_openssls = setup::other_openssls()?;
+    setup::build()?;
+    let binary = kernel_tests()?;
+    let mut tally = Tally::default();
+
+    if options.only.is_none() && options.filter.is_none() {
+        say("running the tests that need no root");
+        tally.add("cargo test", cargo_test().arg("--no-fail-fast"))?;
+        let outside = ["--ignored", "outside_data"];
+        if root().join(OUTSIDE_DATA).exists() {
+            tally.add(
+                "outside data",
+                cargo_test().args(["--tests", "--no-fail-fast", "--"]).args(outside),
+            )?;
+        } else {
+            tally.skip(
+                cargo_test().args(["--tests", "--"]).args(outside),
+                &format!("{OUTSIDE_DATA} is not there"),
+            )?;
+        }
+    }
+
+    let is_chosen = |place: &str| options.only.as_ref().is_none_or(|only| only == place);
+    let mut arguments: Vec<&str> =
+        ["--ignored", "--test-threads=1"].into_iter().chain(options.filter.as_deref()).collect();
+    if !has_openssls {
+        tally.skip(
+            Command::new(&binary).arg("other_openssls::"),
+            "micromamba is not there to install OpenSSL 1.1 and 3.5",
+        )?;
+        arguments.extend(["--skip", "other_openssls::"]);
+    }
+    let mut slow_in_guests = options.full || options.filter.is_some();
+    if is_chosen("host") {
+        let here = [&arguments[..], &["--skip", GUEST_ONLY]].concat();
+        if can_load_probes()? {
+            say("running the kernel tests here, in namespaces of their own");
+            tally.add("this kernel", as_root(&binary, "run the kernel tests").args(here))?;
+        } else {
+            tally.skip(
+                Command::new(&binary).args(here),
+                "this kernel loads no eBPF, so the guests run them all",
+            )?;
+            slow_in_guests = true;
+        }
+    }
+    if !slow_in_guests {
+        arguments.extend(SLOW_IN_GUESTS.iter().flat_map(|name| ["--skip", name]));
+    }
+    for kernel in KERNELS.iter().filter(|kernel| is_chosen(kernel.name)) {
+        let guest = Guest::prepare(kernel)?;
+        say(format!("running the kernel tests in a {} guest", kernel.name));
+        let line: Vec<&str> =
+            binary.to_str().into_iter().chain(arguments.iter().copied()).collect();
+        tally.add(kernel.name, &mut guest.command(&line)?)?;
+        if guest.status() != Some(0) && tally.failed == 0 {
+            tally.fail(format!("the {} guest did not finish", kernel.name));
+        }
+        if !slow_in_guests {
+            tally.skip(
+                Command::new(&binary).args(SLOW_IN_GUESTS),
+                &format!("slow in the {} guest: use --full", kernel.name),
+            )?;
+        }
+    }
+    if options.full {
+        match Command::new(std::env::current_exe()?).arg("demo").run() {
+            Ok(()) => tally.passed += 1,
+            Err(error) => tally.fail(error.to_string()),
+        }
+    }
+
+    println!();
+    tally.notes.iter().for_each(|note| println!("{note}"));
+    println!("{} passed, {} failed, {} skipped", tally.passed, tally.failed, tally.skipped);
+    ensure!(tally.failed == 0 && tally.passed > 0, "the tests did not pass");
+    Ok(())
+}
+
+pub fn lint() -> Result<()> {
+    setup::python()?;
+    say("running rustfmt, clippy and ruff");
+    cargo().args(["fmt", "--all", "--check"]).run()?;
+    cargo().args(["fmt", "--check", "--manifest-path", "probe-ebpf/Cargo.toml"]).run()?;
+    ebpf::run(&ebpf::Options { check: true })?;
+    cargo()
+        .args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-Dwarnings"])
+        .run()?;
+    let ruff = || {
+        let mut command = Command::new(tools().join("venv/bin/ruff"));
+        command.current_dir(root());
+        command
+    };
+    ruff().arg("check").run()?;
+    ruff().args(["format", "--check"]).run()
+}
+
+fn cargo_test() -> Command {
+    let mut command = cargo();
+    command.arg("test").args(setup::PACKAGES);
+    command
+}
+
+fn kernel_tests() -> Result<PathBuf> {
+    say("building the tests");
+    let messages =
+        cargo_test().args(["--no-run", "--message-format=json-render-diagnostics"]).read()?;
+    let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let found = messages
+        .find(|message| message["target"]["name"] == "kernel" && message["executable"].is_string());
+    Ok(found.context("the kernel tests were not built")?["executable"]
+        .as_str()
+        .unwrap_or_default()
+        .into())
+}
+
+/// False only if the machine lacks what any eBPF program needs. A probe of ours that fails is for
+/// the tests to find.
+fn can_load_probes() -> Result<bool> {
+    let output = as_root(built("pathprobe"), "see whether this kernel loads eBPF")
+        .args(["doctor", "--json"])
+        .stderr(Stdio::inherit())
+        .output()?;
+    let report: Value =
+        serde_json::from_slice(&output.stdout).context("`pathprobe doctor` gave no report")?;
+    let failed =
+        report["checks"].as_array().into_iter().flatten().filter(|check| check["ok"] == false);
+    let is_the_machine = |check: &&Value| {
+        ["kernel", "privileges", "btf", "cgroups"].iter().any(|name| check["name"] == *name)
+            || check["detail"]
+                .as_str()
+                .is_some_and(|detail| check["name"] == "probes" && detail.contains("not permitted"))
+    };
+    Ok(failed.filter(is_the_machine).inspect(|check| say(check["detail"].to_string())).count() == 0)
+}
+
+impl Tally {
+    /// Runs a test program, passes its output on, and adds up its results.
+    fn add(&mut self, name: &str, command: &mut Command) -> Result<()> {
+        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+        let (mut passed, mut failed) = (0, 0);
+        for line in BufReader::new(child.stdout.take().context("no output")?).split(b'\n') {
+            let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+            // `cargo test` lists each kernel test as ignored, and they are run next.
+            if !line.contains("... ignored, needs ") {
+                println!("{line}");
+            }
+            if line.starts_with("test result:") {
+                let before =
+                    |word: &str| line.split_once(word)?.0.rsplit(' ').next()?.parse::<u32>().ok();
+                passed += before(" passed;").unwrap_or(0);
+                failed += before(" failed;").unwrap_or(0);
+            }
+        }
+        self.notes.push(format!("{name} ran {} tests, with {failed} failures", passed + failed));
+        self.passed += passed;
+        self.failed += failed;
+        if !child.wait()?.success() && failed == 0 {
+            self.fail(format!("{name} ended early"));
+        }
+        Ok(())
+    }
+
+    /// Counts the tests that `command` would run.
+    fn skip(&mut self, command: &mut Command, why: &str) -> Result<()> {
+        let count =
+            command.arg("--list").read()?.lines().filter(|line| line.ends_with(": test")).count();
+        self.skipped += count as u32;
+        self.notes.push(format!("SKIPPED {count} tests: {why}"));
+        Ok(())
+    }
+
+    fn fail(&mut self, why: String) {
+        self.failed += 1;
+        self.notes.push(format!("FAILED: {why}"));
+    }
+}
