@@ -121,6 +121,23 @@ pub fn parse(skb: *mut __sk_buff, way: u8, link_len: u32) -> Option<Segment> {
     })
 }
 
+/// [`Tuple::port_slot`] of an Ethernet frame of IPv4 without options, if it is TCP at all.
+#[inline(always)]
+pub fn plain_port_slot(skb: *mut __sk_buff) -> Option<u32> {
+    // SAFETY: `skb` is the program's context, and the reads are within its bounds.
+    unsafe {
+        let ip = (*skb).data as usize + ETHERNET_LEN as usize;
+        if ip + size_of::<Ipv4AndTcp>() > (*skb).data_end as usize {
+            return None;
+        }
+        let (ethertype, ip) = (*((ip - 2) as *const u16), ip as *const Ipv4AndTcp);
+        if u32::from(ethertype) != ETHERTYPE_IPV4 || (*ip).version_and_length != 0x45 {
+            return None;
+        }
+        Some(u16::from_be((*ip).tcp.source ^ (*ip).tcp.destination).into())
+    }
+}
+
 /// The length of a packet's link header: Ethernet's, or none, as on a tunnel.
 #[inline(always)]
 pub fn link_len(skb: *mut __sk_buff) -> u32 {

@@ -151,15 +151,19 @@ fn on_payload(streams: &mut Streams, payload: &Payload, way: u8, outstanding: u3
         }
         if undecided && starts_like_http(start) {
             streams.protocol = protocol::HTTP;
-        } else if undecided && streams.from_start != 0 && offset == 0 && start != [0; 8] {
-            streams.protocol = protocol::OTHER;
+        } else if undecided && streams.from_start != 0 && offset == 0 {
+            // A first packet that is too short for a method is judged by its first letter.
+            let is_short = segment.payload_len < start.len() as u32;
+            let has_initial =
+                matches!(payload.load(0), Some(b'C' | b'D' | b'G' | b'H' | b'O' | b'P'));
+            streams.protocol =
+                if is_short && has_initial { protocol::HTTP } else { protocol::OTHER };
         }
     }
 
-    // Until a new connection's first eight bytes have come in one piece, it may still be HTTP.
-    let may_be_http = streams.protocol == protocol::UNKNOWN
-        && streams.from_start != 0
-        && (offset < HELLO_WINDOW || outstanding > 0);
+    // If a new connection's first packet is late, those that overtook it may be HTTP.
+    let may_be_http =
+        streams.protocol == protocol::UNKNOWN && streams.from_start != 0 && outstanding > 0;
     if streams.protocol == protocol::HTTP || may_be_http {
         let head = Chunk {
             kind: kind::CHUNK,

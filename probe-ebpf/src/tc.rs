@@ -84,6 +84,12 @@ fn pathprobe_empty(_: TcContext) -> i32 {
 
 #[inline(always)]
 fn tracked(skb: *mut __sk_buff, way: u8) -> Option<(Segment, &'static mut Flow)> {
+    // Most packets belong to no tracked flow, and the commonest kind is told by its ports alone.
+    if let Some(slot) = packet::plain_port_slot(skb)
+        && *FLOW_PORTS.get(slot)? == 0
+    {
+        return None;
+    }
     let segment = packet::parse(skb, way, packet::link_len(skb))?;
     if *FLOW_PORTS.get(segment.tuple.port_slot())? == 0 || segment.flags & (SYN | RST) != 0 {
         return None;

@@ -81,7 +81,8 @@ def overflow(transport):
 
 def secrets(header, query, proxy, body, echoed):
     """Sends each secret a byte at a time, is refused, tries again, then sends nonsense."""
-    headers = f"Authorization: Bearer {header}\r\nX-Api-Key: {echoed}\r\nProxy-Authorization: Basic {proxy}\r\n"
+    headers = f"Authorization: Bearer {header}\r\nX-Api-Key: {echoed}\r\n"
+    headers += f"Proxy-Authorization: Basic {proxy}\r\n"
     options = {"headers": headers, "path": f"/v1/chat/completions?key={query}&api-version=7"}
     prompt = f"Use {body} and {os.environ['VENDOR_API_KEY']} for case CASE-4711."
     refusal = {"error": {"message": f"Incorrect API key provided: {echoed}"}}

@@ -3,7 +3,6 @@
 import gzip
 import json
 import socket
-import ssl
 import sys
 
 
@@ -47,6 +46,9 @@ class Client:
         channel = socket.create_connection((host, 8443 if tls else 8080))
         channel.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:
+            # Imported here, so that a workload can load another OpenSSL in its place.
+            import ssl
+
             context = ssl.create_default_context(cafile="cert.pem")
             channel = context.wrap_socket(channel, server_hostname=host)
         return cls(channel)

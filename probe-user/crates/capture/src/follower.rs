@@ -1,10 +1,11 @@
-//! The thread that goes on attaching while a recording runs: to new interfaces, to the libraries
-//! that a held command opens, and to those that turn up in the scope's memory maps.
+//! Goes on attaching while a recording runs. One thread answers new interfaces and held files.
+//! Another looks for libraries in the scope's memory maps: its own opens are held like any other,
+//! so it cannot be the thread that releases them.
 
 use std::{
     io::{PipeReader, PipeWriter},
-    os::fd::AsFd,
-    sync::{Arc, Mutex, PoisonError},
+    os::fd::{AsFd, BorrowedFd},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -12,17 +13,24 @@ use std::{
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use pathprobe_model::Status;
 
-use crate::{Error, Probes, error::During, gate::Gate};
+use crate::{Error, Probes, error::During, gate::Gate, tls::Scanner};
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(200);
-/// A large scope is scanned less often, so that scanning takes at most this share of a core.
+/// A large scope is scanned less often, so that scanning takes about one part in this many of a core.
 const SCAN_SHARE: u32 = 100;
 
 pub struct Follower {
-    /// Closing this stops the thread.
+    /// Closing this stops the threads.
     running: PipeWriter,
-    thread: JoinHandle<Probes>,
-    latest: Arc<Mutex<Latest>>,
+    threads: [JoinHandle<()>; 2],
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    probes: Mutex<Probes>,
+    /// Apart from `probes`, so that the ring's reader never waits for an attach.
+    latest: Mutex<Latest>,
+    stop: PipeReader,
 }
 
 #[derive(Default)]
@@ -36,81 +44,98 @@ impl Follower {
         Follower::with_gate(probes, None)
     }
 
-    /// The thread is the gate's only lasting owner. If it ends for any reason, nothing stays held.
+    /// A thread is the gate's only lasting owner. If it ends for any reason, nothing stays held.
     pub(crate) fn with_gate(probes: Probes, gate: Option<Arc<Gate>>) -> Result<Follower, Error> {
         let (stop, running) = std::io::pipe().during("create a pipe")?;
-        let latest = Arc::new(Mutex::new(Latest::default()));
-        publish(&probes, &latest);
-        let shared = Arc::clone(&latest);
-        let thread = thread::Builder::new()
-            .name("attach".to_owned())
-            .spawn(move || follow(probes, gate.as_deref(), &stop, &shared))
-            .during("start a thread")?;
-        Ok(Follower { running, thread, latest })
+        let changes =
+            probes.interfaces.as_ref().map(|interfaces| interfaces.changes().try_clone_to_owned());
+        let changes = changes.transpose().during("watch for new interfaces")?;
+        let shared =
+            Arc::new(Shared { probes: Mutex::new(probes), latest: Mutex::default(), stop });
+        shared.publish();
+        let (first, second) = (Arc::clone(&shared), Arc::clone(&shared));
+        let named = |name: &str| thread::Builder::new().name(name.to_owned());
+        let answer = move || first.answer(changes.as_ref().map(AsFd::as_fd), gate.as_deref());
+        let threads = [
+            named("attach").spawn(answer).during("start a thread")?,
+            named("scan").spawn(move || second.scan()).during("start a thread")?,
+        ];
+        Ok(Follower { running, threads, shared })
     }
 
     /// Writes what is attached, and what is not, into `status`.
     pub fn report(&self, status: &mut Status) {
-        status.set_attachments(&self.latest.lock().unwrap_or_else(PoisonError::into_inner).status);
+        status.set_attachments(&lock(&self.shared.latest).status);
     }
 
     /// Whether the scope is a set of pids, and all those processes have ended.
     pub fn scope_ended(&self) -> bool {
-        self.latest.lock().unwrap_or_else(PoisonError::into_inner).scope_ended
+        lock(&self.shared.latest).scope_ended
     }
 
     pub fn stop(self) -> Result<Probes, Error> {
         drop(self.running);
-        self.thread.join().map_err(|_| Error::System {
+        let ended_well = self.threads.map(|thread| thread.join().is_ok()) == [true; 2];
+        let probes =
+            Arc::into_inner(self.shared).and_then(|shared| shared.probes.into_inner().ok());
+        probes.filter(|_| ended_well).ok_or(Error::System {
             action: "keep the probes attached".to_owned(),
-            cause: "the attaching thread failed".to_owned(),
+            cause: "an attaching thread failed".to_owned(),
         })
     }
 }
 
-fn follow(
-    mut probes: Probes,
-    gate: Option<&Gate>,
-    stop: &PipeReader,
-    latest: &Mutex<Latest>,
-) -> Probes {
-    let mut next_scan = Instant::now() + SCAN_INTERVAL;
-    loop {
-        let changes = probes.interfaces.as_ref().map(|interfaces| interfaces.changes());
-        let sources = [Some(stop.as_fd()), changes, gate.map(Gate::as_fd)];
-        // An absent source is stood in for by `stop`, which is looked at first.
-        let mut sources =
-            sources.map(|fd| PollFd::new(fd.unwrap_or(stop.as_fd()), PollFlags::POLLIN));
-        let wait = next_scan.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
-        let _ = poll(&mut sources, PollTimeout::try_from(wait).unwrap_or(PollTimeout::MAX));
-        let [stopped, interfaces_changed, opened] =
-            sources.map(|source| source.any() == Some(true));
-        if stopped {
-            return probes;
+impl Shared {
+    fn answer(&self, changes: Option<BorrowedFd>, gate: Option<&Gate>) {
+        while let Some([changed, opened]) =
+            self.wait([changes, gate.map(Gate::as_fd)], PollTimeout::NONE)
+        {
+            if changed {
+                lock(&self.probes).follow_interfaces();
+            }
+            if let Some(gate) = gate.filter(|_| opened) {
+                gate.admit(|file| lock(&self.probes).consider(file));
+            }
         }
-        if interfaces_changed {
-            probes.follow_interfaces();
+    }
+
+    fn scan(&self) {
+        let (mut scanner, mut pause) = (Scanner::default(), SCAN_INTERVAL);
+        while self
+            .wait([None; 2], PollTimeout::try_from(pause).unwrap_or(PollTimeout::MAX))
+            .is_some()
+        {
+            let started = Instant::now();
+            let processes = lock(&self.probes).processes();
+            scanner.scan(&processes, |file| lock(&self.probes).consider(file));
+            self.publish();
+            pause = (started.elapsed() * SCAN_SHARE).clamp(SCAN_INTERVAL, SCAN_INTERVAL * 10);
         }
-        if let Some(gate) = gate.filter(|_| opened) {
-            gate.admit(|file| {
-                if let Some(libraries) = &mut probes.libraries {
-                    libraries.consider(&mut probes.ebpf, file);
-                }
-            });
-        }
-        let started = Instant::now();
-        if started >= next_scan {
-            probes.scan_libraries();
-            publish(&probes, latest);
-            let pause = (started.elapsed() * SCAN_SHARE).clamp(SCAN_INTERVAL, SCAN_INTERVAL * 10);
-            next_scan = Instant::now() + pause;
-        }
+    }
+
+    /// Which of `sources` are readable, or `None` once it is time to stop.
+    fn wait(
+        &self,
+        [first, second]: [Option<BorrowedFd>; 2],
+        timeout: PollTimeout,
+    ) -> Option<[bool; 2]> {
+        // An absent source is stood in for by `stop`.
+        let watch = |fd: Option<_>| PollFd::new(fd.unwrap_or(self.stop.as_fd()), PollFlags::POLLIN);
+        let mut sources = [None, first, second].map(watch);
+        let _ = poll(&mut sources, timeout);
+        let [stopped, first, second] = sources.map(|source| source.any() == Some(true));
+        (!stopped).then_some([first, second])
+    }
+
+    fn publish(&self) {
+        let probes = lock(&self.probes);
+        let scope_ended = probes.is_pid_scope() && probes.processes().is_empty();
+        let mut latest = lock(&self.latest);
+        probes.report(&mut latest.status);
+        latest.scope_ended = scope_ended;
     }
 }
 
-fn publish(probes: &Probes, latest: &Mutex<Latest>) {
-    let scope_ended = probes.is_pid_scope() && probes.processes().is_empty();
-    let mut latest = latest.lock().unwrap_or_else(PoisonError::into_inner);
-    probes.report(&mut latest.status);
-    latest.scope_ended = scope_ended;
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

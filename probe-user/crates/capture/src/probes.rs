@@ -17,7 +17,7 @@ use crate::{
     features::{self, is_available},
     interfaces::Interfaces,
     preflight, procfs, sweep,
-    tls::Libraries,
+    tls::{Libraries, Scanner},
 };
 
 static OBJECT: &[u8] =
@@ -36,9 +36,9 @@ pub struct Options {
 }
 
 pub struct Probes {
-    pub(crate) ebpf: Ebpf,
+    ebpf: Ebpf,
     pub(crate) interfaces: Option<Interfaces>,
-    pub(crate) libraries: Option<Libraries>,
+    libraries: Option<Libraries>,
     pub(crate) features: Vec<FeatureStatus>,
     scope: Scope,
     pids: HashMap<MapData, u32, u8>,
@@ -93,7 +93,7 @@ impl Probes {
             probes.add_processes();
         }
         probes.sweep_sockets();
-        probes.scan_libraries();
+        Scanner::default().scan(&probes.processes(), |file| probes.consider(file));
         Ok((probes, reader))
     }
 
@@ -103,11 +103,10 @@ impl Probes {
         }
     }
 
-    /// Attaches to the TLS libraries that the processes in scope have mapped.
-    pub(crate) fn scan_libraries(&mut self) {
-        let processes = self.processes();
+    /// Probes `file`, if it holds a TLS library and is not probed yet.
+    pub(crate) fn consider(&mut self, file: &File) {
         if let Some(libraries) = &mut self.libraries {
-            libraries.scan(&mut self.ebpf, &processes);
+            libraries.consider(&mut self.ebpf, file);
         }
     }
 

@@ -40,9 +40,11 @@ static LABELS: LazyLock<Regex> = LazyLock::new(|| {
     let assigned =
         format!(r#"(?<name>{NAMES})\\*["']?[ \t]*[:=][ \t]*\\*["']?(?:(?:bearer|basic|token) +)?"#);
     let flagged = format!(r"--[a-z-]*(?<flag>{NAMES}) +");
-    let pattern = format!(
-        r#"(?i-u:{assigned}|{flagged}|\bbearer +)(?<secret>[^\s"'\\&,;]+)|://[^\s/:@"']*:(?<password>[^\s/@"']+)@"#
-    );
+    let quoted =
+        r#"(?i-u:pass(?:word|wd|phrase))\\*["']?[ \t]*[:=][ \t]*\\*["'](?<quoted>[^"'\\\n]+)"#;
+    let labelled = format!(r#"(?i-u:{assigned}|{flagged}|\bbearer +)(?<secret>[^\s"'\\&,;]+)"#);
+    let in_url = r#"://[^\s/:@"']*:(?<password>[^\s/@"']+)@"#;
+    let pattern = [quoted, &labelled, in_url].join("|");
     Regex::new(&pattern).expect("a valid pattern")
 });
 
@@ -126,6 +128,7 @@ impl Scrubber {
             let name = found.name("name").or(found.name("flag")).map_or("", |name| name.as_str());
             found
                 .name("password")
+                .or(found.name("quoted"))
                 .or(found.name("secret").filter(|value| is_secret(name, value.as_str())))
         });
         for pattern in &self.patterns {

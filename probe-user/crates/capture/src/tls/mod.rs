@@ -2,6 +2,7 @@
 
 mod elf;
 mod openssl;
+mod scanner;
 mod trace;
 
 use std::{
@@ -22,7 +23,8 @@ use pathprobe_abi::{MAX_TLS_SITES, TlsSite};
 use pathprobe_model::Library;
 
 use self::openssl::Site;
-use crate::{Error, Raw, error::describe, features, probes::take_map, procfs};
+pub use self::scanner::Scanner;
+use crate::{Error, Raw, error::describe, features, probes::take_map};
 
 /// Past this many files the memory of those without a TLS library is cleared.
 const MAX_REMEMBERED_FILES: usize = 100_000;
@@ -32,7 +34,6 @@ pub struct Libraries {
     next_site: u32,
     found: Vec<Found>,
     others: HashSet<Version>,
-    scanned: HashSet<String>,
 }
 
 struct Found {
@@ -82,29 +83,11 @@ impl Libraries {
             next_site: 0,
             found: Vec::new(),
             others: HashSet::new(),
-            scanned: HashSet::new(),
         })
     }
 
     pub fn list(&self) -> Vec<Library> {
         self.found.iter().map(|found| found.library.clone()).collect()
-    }
-
-    /// Considers each file that `processes` have mapped as code since the last scan.
-    pub fn scan(&mut self, ebpf: &mut Ebpf, processes: &[u32]) {
-        let mut mapped = HashSet::new();
-        for mapping in processes.iter().flat_map(|&pid| procfs::code_mappings(pid)) {
-            if !self.scanned.contains(&mapping.identity) && !mapped.contains(&mapping.identity) {
-                // Opening a device could have effects.
-                let is_file = fs::metadata(&mapping.link).is_ok_and(|found| found.is_file());
-                let Some(file) = is_file.then(|| File::open(&mapping.link).ok()).flatten() else {
-                    continue;
-                };
-                self.consider(ebpf, &file);
-            }
-            mapped.insert(mapping.identity);
-        }
-        self.scanned = mapped;
     }
 
     /// Probes `file`, if it holds a TLS library and is not probed yet.
