@@ -4,7 +4,9 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::{
     Global,
-    helpers::{bpf_get_prandom_u32, bpf_ktime_get_boot_ns, bpf_probe_read_kernel},
+    helpers::{
+        bpf_get_prandom_u32, bpf_ktime_get_boot_ns, bpf_probe_read_kernel, bpf_skc_to_tcp_sock,
+    },
 };
 use pathprobe_abi::{Field, MISSING, Offsets, Settings, Tuple};
 
@@ -34,10 +36,26 @@ impl Object {
         read_at(self.0 + offset(field)?)
     }
 
+    /// Like `read`, without a helper call. Only for a pointer whose type the verifier knows, as it
+    /// does for a BTF tracepoint's arguments.
+    #[inline(always)]
+    pub fn load<T>(self, field: Field) -> Option<T> {
+        // SAFETY: the verifier checks the load against the type, and every `T` is an integer.
+        Some(unsafe { ((self.0 + offset(field)?) as *const T).read_volatile() })
+    }
+
     /// Whether two 32-bit members are equal. Comparing two `Option`s would read an unset register.
     #[inline(always)]
     pub fn same(self, a: Field, b: Field) -> bool {
-        self.read(a).unwrap_or(0_u32) == self.read(b).unwrap_or(1)
+        self.load(a).unwrap_or(0_u32) == self.load(b).unwrap_or(1)
+    }
+
+    /// The same socket, known to the verifier as a `tcp_sock`.
+    #[inline(always)]
+    pub fn as_tcp(self) -> Option<Object> {
+        // SAFETY: the helper tests what kind of socket it is given.
+        let tcp = unsafe { bpf_skc_to_tcp_sock(self.0 as *mut _) };
+        (!tcp.is_null()).then_some(Object(tcp as u64))
     }
 
     #[inline(always)]

@@ -4,12 +4,13 @@ use core::ffi::c_void;
 
 use aya_ebpf::{
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    helpers::generated::bpf_probe_read_kernel,
     macros::map,
     maps::{LruHashMap, PerCpuArray, RingBuf, ring_buf::RingBufEntry},
 };
 use pathprobe_abi::{Chunk, Interval, LossKey, counter};
 
-use crate::kernel::{atomic_add, read_at, setting};
+use crate::kernel::{atomic_add, setting};
 
 /// The loader sets the size.
 #[map]
@@ -23,12 +24,17 @@ static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(counter::COUNT
 static LOSSES: LruHashMap<LossKey, u64> = LruHashMap::with_max_entries(16384, 0);
 
 const LARGE: usize = 16 << 10;
-const HUGE: usize = 256 << 10;
-/// One call can deliver this many huge chunks, which is 64 MiB. The rest is reported lost.
-const MAX_HUGE_CHUNKS: usize = 256;
+/// Each class of chunk above `LARGE` is this many times the one below.
+const STEP: usize = 16;
+const HUGE: usize = LARGE * STEP;
+/// `STEP` of these, which is 64 MiB, and smaller ones, are the most that one call can deliver.
+const VAST: usize = HUGE * STEP;
 
 /// Memory that stream bytes are copied from.
 pub trait Source: Copy {
+    /// The most that there can be at once. The verifier is spared the classes that are too large.
+    const MAX: usize;
+
     /// Copies `len` bytes, starting `skip` bytes in.
     ///
     /// # Safety
@@ -99,44 +105,47 @@ pub fn send_bytes<S: Source>(head: &Chunk, source: S, total: u64) {
 }
 
 /// Stops at the first failure, and returns how many bytes went before it.
-#[inline(always)]
+#[inline(never)]
 fn send_many<S: Source>(head: &Chunk, source: S, total: u64) -> u64 {
-    let mut sent = 0;
-    for _ in 0..MAX_HUGE_CHUNKS {
-        if total - sent < HUGE as u64 {
-            break;
-        }
-        if send_chunk::<S, HUGE>(head, source, sent, HUGE as u64) == 0 {
-            return sent;
-        }
-        sent += HUGE as u64;
-    }
-    // The verifier would walk the rest once for each count of huge chunks, if it knew the count.
-    sent = forget(sent);
-    for _ in 0..HUGE / LARGE {
-        if total - sent <= LARGE as u64 {
-            break;
-        }
-        if send_chunk::<S, LARGE>(head, source, sent, LARGE as u64) == 0 {
-            return sent;
-        }
-        sent += LARGE as u64;
-    }
-    sent = forget(sent);
+    let (mut sent, total) = (0, forget(total));
+    let went = send_whole_chunks::<S, VAST>(head, source, &mut sent, total)
+        && send_whole_chunks::<S, HUGE>(head, source, &mut sent, total)
+        && send_whole_chunks::<S, LARGE>(head, source, &mut sent, total);
     match total - sent {
-        0 => sent,
-        rest if rest > LARGE as u64 => {
-            count(counter::RING_FULL, 1);
-            sent
-        }
-        rest => sent + send_tail(head, source, sent, rest),
+        rest if went && rest > LARGE as u64 => count(counter::RING_FULL, 1),
+        rest if went && rest > 0 => sent += send_tail(head, source, sent, rest),
+        _ => {}
     }
+    forget(sent)
 }
 
-/// The same number, with nothing known about it.
+#[inline(always)]
+fn send_whole_chunks<S: Source, const N: usize>(
+    head: &Chunk,
+    source: S,
+    sent: &mut u64,
+    total: u64,
+) -> bool {
+    for _ in 0..STEP.min(S::MAX / N) {
+        if total - *sent < N as u64 {
+            break;
+        }
+        if send_chunk::<S, N>(head, source, *sent, N as u64) == 0 {
+            return false;
+        }
+        *sent = forget(*sent + N as u64);
+    }
+    true
+}
+
+/// The same number, with nothing known about it. The verifier walks what follows once for each
+/// value that it can tell apart, and older kernels run out of steps.
 #[inline(always)]
 fn forget(value: u64) -> u64 {
-    read_at(&raw const value as u64).unwrap_or(0)
+    let mut copy = 0_u64;
+    // SAFETY: both are eight bytes on the stack.
+    unsafe { bpf_probe_read_kernel((&raw mut copy).cast(), 8, (&raw const value).cast()) };
+    copy
 }
 
 #[inline(always)]
@@ -163,8 +172,9 @@ fn send_chunk<S: Source, const N: usize>(head: &Chunk, source: S, skip: u64, len
     let Some(mut entry) = reserve::<Filled<N>>() else {
         return 0;
     };
-    // The length is masked so that the verifier can bound the copy.
-    let bounded = (len.wrapping_sub(1) & (N as u64 - 1)) as u32 + 1;
+    // The length is masked so that the verifier can bound the copy. The compiler knows more than
+    // the verifier, and must not see that the mask changes nothing.
+    let bounded = (core::hint::black_box(len).wrapping_sub(1) & (N as u64 - 1)) as u32 + 1;
     let filled = entry.as_mut_ptr();
     // SAFETY: `filled` points at the reservation, whose data holds `N` bytes.
     let copied = unsafe {

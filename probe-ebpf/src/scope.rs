@@ -42,8 +42,14 @@ pub fn current_task() -> Object {
 
 #[inline(always)]
 pub fn current_pid() -> u32 {
+    pid_of_thread(bpf_get_current_pid_tgid())
+}
+
+/// The current process, given what `bpf_get_current_pid_tgid` returned.
+#[inline(always)]
+pub fn pid_of_thread(thread: u64) -> u32 {
     if setting(|settings| &settings.pid_namespace) == 0 {
-        (bpf_get_current_pid_tgid() >> 32) as u32
+        (thread >> 32) as u32
     } else {
         pid_of(current_task())
     }

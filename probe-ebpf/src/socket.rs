@@ -118,13 +118,17 @@ fn listener_slot(sock: Object, flags: u64) -> Option<&'static mut u32> {
 
 #[inline(always)]
 pub fn by_cookie(cookie: u64) -> Option<&'static mut Socket> {
+    // Nobody has asked for this socket's cookie, so it is not ours.
+    if cookie == 0 {
+        return None;
+    }
     // SAFETY: the entry stays valid until the program ends, and a race can only miscount.
     SOCKETS.get_ptr_mut(cookie).map(|socket| unsafe { &mut *socket })
 }
 
 #[inline(always)]
 pub fn find(sock: Object) -> Option<&'static mut Socket> {
-    by_cookie(sock.read(Field::SockCookie).filter(|&cookie| cookie != 0)?)
+    by_cookie(sock.read(Field::SockCookie)?)
 }
 
 #[inline(always)]

@@ -3,7 +3,6 @@
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_TCP_CLOSE, BPF_TCP_LISTEN, BPF_TCP_SYN_SENT},
-    helpers::bpf_skc_to_tcp_sock,
     macros::map,
     maps::HashMap,
 };
@@ -25,15 +24,10 @@ struct Visit {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/tcp")]
 extern "C" fn tcp_sweep(ctx: *const Visit) -> i32 {
-    // SAFETY: `ctx` is the program's context, and the helper tests what kind of socket it has.
-    let sock = unsafe {
-        match (*ctx).sock_common {
-            0 => return 0,
-            common => bpf_skc_to_tcp_sock(common as *mut _),
-        }
-    };
-    if !sock.is_null() {
-        let _ = visit(Object(sock as u64));
+    // SAFETY: `ctx` is the program's context.
+    let common = unsafe { (*ctx).sock_common };
+    if common != 0 {
+        let _ = Object(common).as_tcp().and_then(visit);
     }
     0
 }

@@ -119,7 +119,7 @@ pub fn report_if_tracked(sock: Object, cause: u8) {
 #[btf_tracepoint(function = "tcp_rcv_space_adjust")]
 fn tcp_read(ctx: BtfTracePointContext) -> i32 {
     let sock = Object(ctx.arg(0));
-    let Some(socket) = socket::find(sock) else {
+    let Some(socket) = sock.load(Field::SockCookie).and_then(socket::by_cookie) else {
         return 0;
     };
     let time = now();
@@ -129,7 +129,8 @@ fn tcp_read(ctx: BtfTracePointContext) -> i32 {
         if waited >= MIN_UNREAD_INTERVAL {
             ring::send_interval(kind::UNREAD, socket.streams.id, socket.unread_since, time, 1);
         }
-        let drained = sock.same(Field::TcpCopied, Field::TcpReceiveNext);
+        let drained =
+            sock.as_tcp().is_none_or(|tcp| tcp.same(Field::TcpCopied, Field::TcpReceiveNext));
         socket.unread_since = if drained { 0 } else { time };
     }
     if socket.turn_started == 0 {

@@ -15,6 +15,7 @@ use aya_ebpf::{
     programs::{ProbeContext, RetProbeContext},
 };
 use aya_log_ebpf::debug;
+use bytemuck::Zeroable;
 use pathprobe_abi::{Chunk, MAX_TLS_SITES, MISSING, SslMember, TlsSite, counter, direction, kind};
 
 use crate::{
@@ -26,30 +27,30 @@ use crate::{
 #[map]
 static TLS_SITES: Array<TlsSite> = Array::with_max_entries(MAX_TLS_SITES, 0);
 
-/// Calls in progress. A thread that is killed in one leaves its entry to age out.
+/// The latest call from each [`frame`]. Entries are reused in place, which costs far less than
+/// adding and removing one for every call, and age out.
 #[map]
-static TLS_CALLS: LruHashMap<Frame, Call> = LruHashMap::with_max_entries(32768, 0);
+static TLS_CALLS: LruHashMap<u64, Call> = LruHashMap::with_max_entries(32768, 0);
 
 /// Entries outlive their sockets, because a memory BIO can be read after the socket has closed.
 #[map]
 static TLS_STREAMS: LruHashMap<StreamKey, Stream> = LruHashMap::with_max_entries(65536, 0);
 
-/// The stack pointer tells nested calls apart, as in TLS over a TLS proxy.
-#[repr(C)]
-struct Frame {
-    thread: u64,
-    stack: u64,
-}
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 struct Call {
     ssl: u64,
+    /// 0 once the call has returned.
     buffer: u64,
     count: u64,
     entered: u64,
+    site: u64,
+    /// The connection of the last call that moved bytes, and its `SSL *`.
+    known: StreamKey,
+    known_ssl: u64,
 }
 
+#[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 struct StreamKey {
     /// The second half: TLS 1.2 may put a time in the first.
@@ -68,6 +69,8 @@ struct Stream {
 struct UserMemory(u64);
 
 impl Source for UserMemory {
+    const MAX: usize = usize::MAX;
+
     #[inline(always)]
     unsafe fn copy(self, skip: u64, to: *mut c_void, len: u32) -> bool {
         // SAFETY: the caller gives room for `len` bytes, and the helper checks the source.
@@ -91,10 +94,16 @@ pub fn bind(random: [u64; 2], is_server: bool, socket: u64) {
 /// the stack pointer still points at the return address.
 #[uprobe]
 fn tls_entry(ctx: ProbeContext) -> u32 {
-    let Some(site) = armed_site(&ctx) else {
-        return 0;
-    };
-    // SAFETY: `regs` is the program's context. Each load is volatile so that it keeps its own
+    if scope::holds_current_task() {
+        let _ = enter(&ctx);
+    }
+    0
+}
+
+#[inline(always)]
+fn enter(ctx: &ProbeContext) -> Option<()> {
+    let (index, site) = armed_site(ctx)?;
+    // SAFETY: `regs` is the program's context. Two loads are volatile so that each keeps its own
     // constant offset, which the verifier requires.
     let (stack, ssl, buffer, fourth, fifth) = unsafe {
         let regs = ctx.regs;
@@ -102,60 +111,68 @@ fn tls_entry(ctx: ProbeContext) -> u32 {
         let fifth = (&raw const (*regs).r8).read_volatile();
         ((*regs).rsp, (*regs).rdi, (*regs).rsi, fourth, fifth)
     };
-    let call = Call {
-        ssl,
-        buffer,
-        count: if site.count_argument == 3 { fourth } else { fifth },
-        // A write is stamped at entry, so that it comes before the answer to it.
-        entered: if site.direction == direction::OUT { now() } else { 0 },
-    };
-    let _ = TLS_CALLS.insert(Frame { thread: bpf_get_current_pid_tgid(), stack }, call, 0);
-    0
+    let frame = frame(bpf_get_current_pid_tgid(), stack);
+    let call = call_at(frame).or_else(|| {
+        TLS_CALLS.insert(frame, Call::zeroed(), 0).ok().and_then(|()| call_at(frame))
+    })?;
+    (call.ssl, call.buffer, call.site) = (ssl, buffer, index);
+    call.count = if site.count_argument == 3 { fourth } else { fifth };
+    // A write is stamped at entry, so that it comes before the answer to it.
+    call.entered = if site.direction == direction::OUT { now() } else { 0 };
+    Some(())
 }
 
 /// Copies at the return, when it is known how many bytes the call took or gave.
 #[uretprobe]
 fn tls_return(ctx: RetProbeContext) -> u32 {
-    let Some(site) = armed_site(&ctx) else {
-        return 0;
-    };
-    // SAFETY: `regs` is the program's context. Returning has popped the return address.
-    let frame = Frame { thread: bpf_get_current_pid_tgid(), stack: unsafe { (*ctx.regs).rsp } - 8 };
-    // SAFETY: the entry is copied before it is removed.
-    let call = unsafe { TLS_CALLS.get(&frame) }.copied();
-    let _ = TLS_CALLS.remove(&frame);
-    let result: i32 = ctx.ret();
-    if result <= 0 {
+    if !scope::holds_current_task() {
         return 0;
     }
-    let Some(call) = call else {
-        ring::count(counter::TABLE_FULL, 1);
+    let (thread, result): (u64, i32) = (bpf_get_current_pid_tgid(), ctx.ret());
+    // SAFETY: `regs` is the program's context. Returning has popped the return address.
+    let call = call_at(frame(thread, unsafe { (*ctx.regs).rsp } - 8));
+    let Some(call) = call.filter(|call| call.buffer != 0) else {
+        if result > 0 && armed_site(&ctx).is_some() {
+            ring::count(counter::TABLE_FULL, 1);
+        }
         return 0;
     };
-    if capture(site, &call, result as u64).is_none() {
+    if result > 0 && capture(call, result as u64, scope::pid_of_thread(thread)).is_none() {
         ring::count(counter::COPY_FAILED, 1);
         debug!(&ctx, "cannot read the SSL structure of pid {}", scope::current_pid());
     }
+    call.buffer = 0;
     0
 }
 
+/// A thread and a depth of its stack, which tells nested calls apart, as in TLS over a TLS proxy.
+/// A thread id has 22 bits.
 #[inline(always)]
-fn armed_site(ctx: &impl EbpfContext) -> Option<&'static TlsSite> {
-    if !scope::holds_current_task() {
-        return None;
-    }
-    // SAFETY: the pointer is the program's context.
-    let index = unsafe { bpf_get_attach_cookie(ctx.as_ptr()) };
-    TLS_SITES.get(index as u32).filter(|site| site.armed != 0)
+fn frame(thread: u64, stack: u64) -> u64 {
+    thread << 42 | (stack >> 3) & ((1 << 42) - 1)
 }
 
 #[inline(always)]
-fn capture(site: &TlsSite, call: &Call, result: u64) -> Option<()> {
+fn call_at(frame: u64) -> Option<&'static mut Call> {
+    // SAFETY: the entry stays valid until the program ends, and only its own thread uses it.
+    TLS_CALLS.get_ptr_mut(frame).map(|call| unsafe { &mut *call })
+}
+
+#[inline(always)]
+fn armed_site(ctx: &impl EbpfContext) -> Option<(u64, &'static TlsSite)> {
+    // SAFETY: the pointer is the program's context.
+    let index = unsafe { bpf_get_attach_cookie(ctx.as_ptr()) };
+    Some((index, TLS_SITES.get(index as u32).filter(|site| site.armed != 0)?))
+}
+
+#[inline(always)]
+fn capture(call: &mut Call, result: u64, pid: u32) -> Option<()> {
+    let site = TLS_SITES.get(call.site as u32)?;
     let len = if site.count_argument == 0 { result } else { read_user(call.count)? };
     if len == 0 {
         return Some(());
     }
-    let stream = stream_of(site, call.ssl)?;
+    let stream = stream_of(site, call)?;
     let position = &mut stream.offsets[usize::from(site.direction & 1)];
     let offset = *position;
     *position += len;
@@ -171,7 +188,7 @@ fn capture(site: &TlsSite, call: &Call, result: u64) -> Option<()> {
         offset,
         opposite: stream.offsets[usize::from(!site.direction & 1)],
         outstanding: 0,
-        pid: scope::current_pid(),
+        pid,
     };
     ring::send_bytes(&head, UserMemory(call.buffer), len);
     Some(())
@@ -179,17 +196,21 @@ fn capture(site: &TlsSite, call: &Call, result: u64) -> Option<()> {
 
 /// The stream of an `SSL *`. One whose hello was not seen is bound to no socket.
 #[inline(always)]
-fn stream_of(site: &TlsSite, ssl: u64) -> Option<&'static mut Stream> {
-    let key = StreamKey {
-        random: read_user(address_of(site.client_random, ssl)? + 16)?,
-        is_server: (read_user::<u8>(address_of(site.is_server, ssl)?)? != 0).into(),
-    };
-    let stream = match TLS_STREAMS.get_ptr_mut(&key) {
+fn stream_of(site: &TlsSite, call: &mut Call) -> Option<&'static mut Stream> {
+    let [first, second]: [u64; 2] = read_user(address_of(site.client_random, call.ssl)? + 16)?;
+    // While the random stays the same, so does the role.
+    if (call.known_ssl, call.known.random[0], call.known.random[1]) != (call.ssl, first, second) {
+        let is_server = read_user::<u8>(address_of(site.is_server, call.ssl)?)? != 0;
+        call.known = StreamKey { random: [first, second], is_server: is_server.into() };
+        call.known_ssl = call.ssl;
+    }
+    let key = &call.known;
+    let stream = match TLS_STREAMS.get_ptr_mut(key) {
         Some(stream) => stream,
         None => {
             let unbound = Stream { id: kernel::new_id(), socket: 0, offsets: [0; 2] };
-            let _ = TLS_STREAMS.insert(&key, unbound, BPF_NOEXIST.into());
-            TLS_STREAMS.get_ptr_mut(&key)?
+            let _ = TLS_STREAMS.insert(key, unbound, BPF_NOEXIST.into());
+            TLS_STREAMS.get_ptr_mut(key)?
         }
     };
     // SAFETY: the entry stays valid until the program ends, and OpenSSL allows only one call at a

@@ -8,7 +8,10 @@ mod program;
 mod recording;
 mod sandbox;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
 pub use link::{FAR, FAR_V6, Link, NEAR_INTERFACE, Way};
 pub use program::{Finished, Program, wait_until};
@@ -32,11 +35,17 @@ pub fn workload(name: &str) -> PathBuf {
     root().join("tests/workloads").join(name)
 }
 
-/// A program that was built with this one, such as `pathprobe`.
-pub fn built(name: &str) -> PathBuf {
+/// Where cargo put this program. It is found before any sandbox is entered: in a guest, the kernel
+/// gives another path afterwards.
+static PROFILE: LazyLock<PathBuf> = LazyLock::new(|| {
     let own = std::env::current_exe().expect("Linux knows a process's program");
     let profile = own.ancestors().skip(1).find(|directory| !directory.ends_with("deps"));
-    profile.expect("the program is in a directory").join(name)
+    profile.expect("the program is in a directory").to_owned()
+});
+
+/// A program that was built with this one, such as `pathprobe`.
+pub fn built(name: &str) -> PathBuf {
+    PROFILE.join(name)
 }
 
 /// The first `name` on `PATH`.

@@ -4,6 +4,7 @@ use std::{
     io::{BufRead, BufReader},
     path::PathBuf,
     process::{Command, Stdio},
+    thread,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +14,7 @@ use serde_json::Value;
 use crate::{
     ebpf, setup,
     shell::{Run, as_root, cargo, say},
-    vm::{Guest, KERNELS},
+    vm::{Guest, KERNELS, Kernel},
 };
 
 const PROGRAMS: &setup::Programs = &[
@@ -93,7 +94,7 @@ pub fn run(options: &Options) -> Result<()> {
         let here = [&arguments[..], &["--skip", GUEST_ONLY]].concat();
         if can_load_probes()? {
             say("running the kernel tests here, in namespaces of their own");
-            tally.add("this kernel", as_root(&binary, "run the kernel tests").args(here))?;
+            tally.add("host", as_root(&binary, "run the kernel tests").args(here))?;
         } else {
             tally.skip(
                 Command::new(&binary).args(here),
@@ -105,21 +106,12 @@ pub fn run(options: &Options) -> Result<()> {
     if !slow_in_guests {
         arguments.extend(SLOW_IN_GUESTS.iter().flat_map(|name| ["--skip", name]));
     }
-    for kernel in KERNELS.iter().filter(|kernel| is_chosen(kernel.name)) {
-        let guest = Guest::prepare(kernel)?;
-        say(format!("running the kernel tests in a {} guest", kernel.name));
-        let line: Vec<&str> =
-            binary.to_str().into_iter().chain(arguments.iter().copied()).collect();
-        tally.add(kernel.name, &mut guest.command(&line)?)?;
-        if guest.status() != Some(0) && tally.failed == 0 {
-            tally.fail(format!("the {} guest did not finish", kernel.name));
-        }
-        if !slow_in_guests {
-            tally.skip(
-                Command::new(&binary).args(SLOW_IN_GUESTS),
-                &format!("slow in the {} guest: use --full", kernel.name),
-            )?;
-        }
+    let kernels: Vec<&Kernel> = KERNELS.iter().filter(|kernel| is_chosen(kernel.name)).collect();
+    let line: Vec<&str> = binary.to_str().into_iter().chain(arguments).collect();
+    tally.add_guests(&kernels, &line)?;
+    for kernel in kernels.iter().filter(|_| !slow_in_guests) {
+        let why = format!("slow in the {} guest: use --full", kernel.name);
+        tally.skip(Command::new(&binary).args(SLOW_IN_GUESTS), &why)?;
     }
     if options.full {
         match Command::new(std::env::current_exe()?).arg("demo").run() {
@@ -201,7 +193,7 @@ impl Tally {
             let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
             // `cargo test` lists each kernel test as ignored, and they are run next.
             if !line.contains("... ignored, needs ") {
-                println!("{line}");
+                println!("[{name}] {line}");
             }
             if line.starts_with("test result:") {
                 let before =
@@ -217,6 +209,31 @@ impl Tally {
             self.fail(format!("{name} ended early"));
         }
         Ok(())
+    }
+
+    /// Runs `line` in a guest for each kernel, all at once: a test keeps about one core busy.
+    fn add_guests(&mut self, kernels: &[&Kernel], line: &[&str]) -> Result<()> {
+        let guests = kernels.iter().map(|kernel| Ok((kernel.name, Guest::prepare(kernel)?)));
+        let guests = guests.collect::<Result<Vec<_>>>()?;
+        let run = |(name, guest): &(&str, Guest)| -> Result<Tally> {
+            say(format!("running the kernel tests in a {name} guest"));
+            let mut tally = Tally::default();
+            tally.add(name, &mut guest.command(line)?)?;
+            if guest.status() != Some(0) && tally.failed == 0 {
+                tally.fail(format!("the {name} guest did not finish"));
+            }
+            Ok(tally)
+        };
+        thread::scope(|threads| {
+            let running: Vec<_> = guests.iter().map(|guest| threads.spawn(|| run(guest))).collect();
+            for thread in running {
+                let other = thread.join().ok().context("a guest's thread failed")??;
+                self.passed += other.passed;
+                self.failed += other.failed;
+                self.notes.extend(other.notes);
+            }
+            Ok(())
+        })
     }
 
     /// Counts the tests that `command` would run.

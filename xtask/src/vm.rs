@@ -61,7 +61,7 @@ mkdir -p /host/dev/pts /host/dev/shm
 mount -t devpts pts /host/dev/pts
 mount -t tmpfs run /host/run
 mount -t tmpfs shm /host/dev/shm
-chroot /host /bin/sh -c "$(cat /job/script)" < /dev/null 2>&1 | cat
+chroot /host /bin/sh -c "$(cat /job/script)" < /host/dev/null 2>&1 | cat
 sync
 poweroff -f
 "#;

@@ -21,6 +21,8 @@ use crate::{
     terminal::{self, UNKNOWN, known},
 };
 
+/// Tasks get rows of their own when they have this many scores, on average. JSON has them all.
+const MIN_CATEGORY: usize = 5;
 const BY_WIRE: &str = "wire_success";
 const BY_FILE: &str = "scores_file";
 
@@ -106,8 +108,8 @@ fn print(out: &mut impl Write, report: &Report) -> io::Result<()> {
         ]
     };
     let agents = report.agents.iter().flat_map(|(name, agent)| {
-        // Tasks that were each run once are not categories.
-        let has_categories = agent.tasks.len() > 1 && agent.tasks.len() * 2 <= agent.summary.n;
+        let has_categories =
+            agent.tasks.len() > 1 && agent.tasks.len() * MIN_CATEGORY <= agent.summary.n;
         let tasks = agent
             .tasks
             .iter()
@@ -138,12 +140,15 @@ fn figures(out: &mut impl Write, name: &str, pipeline: &Pipeline) -> io::Result<
     let handoffs = pipeline
         .handoffs
         .map(|handoffs| format!("{} of {} handoffs succeeded", handoffs.count, handoffs.n));
+    let circular = value(Figure::Epsilon).filter(|_| name.matches('>').count() == 1);
+    let circular =
+        circular.map(|_| "always 1/α − 1 for a pair, whose γ comes from the same runs".to_owned());
     let lines = [
         (Figure::Lift, "lift", test(Figure::LiftPValue, "the best agent alone")),
         (Figure::Expected, "product of means", test(Figure::PValue, "this")),
         (Figure::Gamma, "coordination γ", forwarding.unwrap_or_default()),
         (Figure::Predicted, "baseline P", String::new()),
-        (Figure::Epsilon, "prediction error ε", String::new()),
+        (Figure::Epsilon, "prediction error ε", circular.unwrap_or_default()),
         (Figure::Omega, "unpredictability Ω", String::new()),
         (Figure::Health, "health H", String::new()),
         (Figure::Reliability, "reliability R", handoffs.unwrap_or_default()),

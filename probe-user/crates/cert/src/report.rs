@@ -108,14 +108,13 @@ impl Report {
         groups: &BTreeMap<&[String], Group>,
         handoffs: Option<Ratio>,
     ) -> Pipeline {
-        let compute = |figure, resample: Option<usize>| {
+        let compute = |figure, resample: Option<usize>, share: fn(Ratio) -> f64| {
             let moments = |agents: &[String]| {
                 groups
                     .get(agents)
                     .map(|group| resample.map_or(group.moments, |index| group.resamples[index]))
             };
-            let (coverage, handoff_success) =
-                (self.coverage.map(|ratio| ratio.value), handoffs.map(|ratio| ratio.value));
+            let (coverage, handoff_success) = (self.coverage.map(share), handoffs.map(share));
             Inputs { agents, alpha: self.alpha, moments: &moments, coverage, handoff_success }
                 .figure(figure)
                 .map_err(explain)
@@ -129,14 +128,21 @@ impl Report {
         let (mut figures, mut intervals, mut unavailable) =
             (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for figure in Figure::ALL {
-            let result = compute(figure, None);
+            let result = compute(figure, None, |ratio| ratio.value);
             figures.insert(figure, result.as_ref().ok().copied());
             if let Err(reason) = result {
                 unavailable.insert(figure, reason);
             } else if can_resample && !figure.is_test() {
-                let values =
-                    (0..own.resamples.len()).map(|index| compute(figure, Some(index)).ok());
-                intervals.extend(percentile_interval(values).map(|interval| (figure, interval)));
+                // Each end takes the shares at that end of their own intervals.
+                let interval = |share| {
+                    percentile_interval(
+                        (0..own.resamples.len())
+                            .map(|index| compute(figure, Some(index), share).ok()),
+                    )
+                };
+                let ends =
+                    interval(|ratio| ratio.interval[0]).zip(interval(|ratio| ratio.interval[1]));
+                intervals.extend(ends.map(|([low, _], [_, high])| (figure, [low, high])));
             }
         }
         Pipeline { summary: own.summary(), figures, handoffs, intervals, unavailable }
