@@ -101,6 +101,19 @@ pub fn parse(skb: *mut __sk_buff, way: u8, link_len: u32) -> Option<Segment> {
         return None;
     }
 
+    // The IP header of a packet over 64 KiB holds no length.
+    let total_len = if total_len == 0 { skb_len.wrapping_sub(link_len) } else { total_len };
+    segment([source, destination], &tcp, way, ip_len, total_len)
+}
+
+#[inline(always)]
+fn segment(
+    [source, destination]: [[u32; 4]; 2],
+    tcp: &Tcp,
+    way: u8,
+    ip_len: u32,
+    total_len: u32,
+) -> Option<Segment> {
     let (from, to) = (u16::from_be(tcp.source), u16::from_be(tcp.destination));
     let tuple = if way == direction::IN {
         Tuple { local: destination, remote: source, local_port: to, remote_port: from }
@@ -108,8 +121,6 @@ pub fn parse(skb: *mut __sk_buff, way: u8, link_len: u32) -> Option<Segment> {
         Tuple { local: source, remote: destination, local_port: from, remote_port: to }
     };
     let header_len = ip_len + u32::from(tcp.data_offset >> 4) * 4;
-    // The IP header of a packet over 64 KiB holds no length.
-    let total_len = if total_len == 0 { skb_len.wrapping_sub(link_len) } else { total_len };
     Some(Segment {
         tuple,
         sequence: u32::from_be(tcp.sequence),
@@ -121,20 +132,33 @@ pub fn parse(skb: *mut __sk_buff, way: u8, link_len: u32) -> Option<Segment> {
     })
 }
 
-/// [`Tuple::port_slot`] of an Ethernet frame of IPv4 without options, if it is TCP at all.
-#[inline(always)]
-pub fn plain_port_slot(skb: *mut __sk_buff) -> Option<u32> {
-    // SAFETY: `skb` is the program's context, and the reads are within its bounds.
-    unsafe {
-        let ip = (*skb).data as usize + ETHERNET_LEN as usize;
-        if ip + size_of::<Ipv4AndTcp>() > (*skb).data_end as usize {
-            return None;
-        }
-        let (ethertype, ip) = (*((ip - 2) as *const u16), ip as *const Ipv4AndTcp);
-        if u32::from(ethertype) != ETHERTYPE_IPV4 || (*ip).version_and_length != 0x45 {
-            return None;
-        }
-        Some(u16::from_be((*ip).tcp.source ^ (*ip).tcp.destination).into())
+/// The commonest frame, read in place: Ethernet, then whole IPv4 without options, then TCP.
+pub struct Plain(&'static Ipv4AndTcp);
+
+impl Plain {
+    #[inline(always)]
+    pub fn of(skb: *mut __sk_buff) -> Option<Plain> {
+        // SAFETY: `skb` is the program's context, and the reads are within its bounds.
+        let (ethertype, ip) = unsafe {
+            let ip = (*skb).data as usize + ETHERNET_LEN as usize;
+            if ip + size_of::<Ipv4AndTcp>() > (*skb).data_end as usize {
+                return None;
+            }
+            (*((ip - 2) as *const u16), &*(ip as *const Ipv4AndTcp))
+        };
+        let is_plain = u32::from(ethertype) == ETHERTYPE_IPV4
+            && ip.version_and_length == 0x45
+            && ip.protocol == IPPROTO_TCP
+            && ip.fragment & FRAGMENT_BITS == 0
+            && ip.total_len != 0;
+        is_plain.then_some(Plain(ip))
+    }
+
+    #[inline(always)]
+    pub fn segment(self, way: u8) -> Option<Segment> {
+        let Plain(ip) = self;
+        let ends = [ip.source, ip.destination].map(Tuple::mapped);
+        segment(ends, &ip.tcp, way, 20, u16::from_be(ip.total_len).into())
     }
 }
 

@@ -151,9 +151,10 @@ fn forget(value: u64) -> u64 {
 #[inline(always)]
 fn send_tail<S: Source>(head: &Chunk, source: S, skip: u64, len: u64) -> u64 {
     match len {
-        ..=128 => send_chunk::<S, 128>(head, source, skip, len),
-        ..=512 => send_chunk::<S, 512>(head, source, skip, len),
-        ..=2048 => send_chunk::<S, 2048>(head, source, skip, len),
+        ..=64 => send_chunk::<S, 64>(head, source, skip, len),
+        65..=256 => send_chunk::<S, 256>(head, source, skip, len),
+        257..=512 => send_chunk::<S, 512>(head, source, skip, len),
+        513..=2048 => send_chunk::<S, 2048>(head, source, skip, len),
         _ => send_chunk::<S, LARGE>(head, source, skip, len),
     }
 }

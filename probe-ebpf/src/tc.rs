@@ -15,7 +15,7 @@ use pathprobe_abi::{Flow, MAX_OPEN_HOLES, Tuple, WireCounts, counter, direction,
 
 use crate::{
     kernel::{atomic_add, now},
-    packet::{self, ACK, FIN, RST, SYN, Segment, after},
+    packet::{self, ACK, FIN, Plain, RST, SYN, Segment, after},
     ring,
 };
 
@@ -60,20 +60,12 @@ fn flow_of(tuple: &Tuple, socket: u64) -> Option<&'static Flow> {
 
 #[classifier]
 fn pathprobe_in(ctx: TcContext) -> i32 {
-    let skb = ctx.skb.skb;
-    if let Some((segment, flow)) = tracked(skb, direction::IN) {
-        // SAFETY: `skb` is the program's context.
-        arrived(flow, &segment, unsafe { (*skb).ifindex });
-    }
-    TC_ACT_UNSPEC
+    classify::<{ direction::IN }>(ctx.skb.skb)
 }
 
 #[classifier]
 fn pathprobe_out(ctx: TcContext) -> i32 {
-    if let Some((segment, flow)) = tracked(ctx.skb.skb, direction::OUT) {
-        departed(flow, &segment);
-    }
-    TC_ACT_UNSPEC
+    classify::<{ direction::OUT }>(ctx.skb.skb)
 }
 
 /// Never attached. The benchmark times it, to tell the test runner's cost from ours.
@@ -82,22 +74,37 @@ fn pathprobe_empty(_: TcContext) -> i32 {
     TC_ACT_UNSPEC
 }
 
+/// The commonest frame gets a copy of the code to itself, which reads only what it needs.
 #[inline(always)]
-fn tracked(skb: *mut __sk_buff, way: u8) -> Option<(Segment, &'static mut Flow)> {
-    // Most packets belong to no tracked flow, and the commonest kind is told by its ports alone.
-    if let Some(slot) = packet::plain_port_slot(skb)
-        && *FLOW_PORTS.get(slot)? == 0
-    {
-        return None;
+fn classify<const WAY: u8>(skb: *mut __sk_buff) -> i32 {
+    match Plain::of(skb) {
+        Some(plain) => _ = follow::<WAY>(skb, plain.segment(WAY)),
+        None => follow_any::<WAY>(skb),
     }
-    let segment = packet::parse(skb, way, packet::link_len(skb))?;
+    TC_ACT_UNSPEC
+}
+
+#[inline(never)]
+fn follow_any<const WAY: u8>(skb: *mut __sk_buff) {
+    let _ = follow::<WAY>(skb, packet::parse(skb, WAY, packet::link_len(skb)));
+}
+
+#[inline(always)]
+fn follow<const WAY: u8>(skb: *mut __sk_buff, segment: Option<Segment>) -> Option<()> {
+    let segment = segment?;
     if *FLOW_PORTS.get(segment.tuple.port_slot())? == 0 || segment.flags & (SYN | RST) != 0 {
         return None;
     }
-    let flow = FLOWS.get_ptr_mut(segment.tuple.key())?;
-    // SAFETY: the entry stays valid until the program ends. One connection's packets seldom run
-    // on two CPUs at once, and a race can only miscount.
-    Some((segment, unsafe { &mut *flow }))
+    // SAFETY: `skb` is the program's context, and the entry stays valid until the program ends. One
+    // connection's packets seldom run on two CPUs at once, and a race can only miscount.
+    let (flow, interface) =
+        unsafe { (&mut *FLOWS.get_ptr_mut(segment.tuple.key())?, (*skb).ifindex) };
+    if WAY == direction::IN {
+        arrived(flow, &segment, interface);
+    } else {
+        departed(flow, &segment);
+    }
+    Some(())
 }
 
 #[inline(always)]

@@ -5,7 +5,8 @@
 
 use aya_ebpf::{
     bindings::{
-        BPF_TCP_CLOSE, BPF_TCP_ESTABLISHED, BPF_TCP_LISTEN, BPF_TCP_SYN_RECV, BPF_TCP_SYN_SENT,
+        BPF_TCP_CLOSE, BPF_TCP_ESTABLISHED, BPF_TCP_LAST_ACK, BPF_TCP_LISTEN, BPF_TCP_SYN_RECV,
+        BPF_TCP_SYN_SENT,
     },
     macros::{btf_tracepoint, kprobe, kretprobe, map},
     maps::LruHashMap,
@@ -39,11 +40,12 @@ fn tcp_state(ctx: BtfTracePointContext) -> i32 {
             socket::mark_listener(sock, scope::current_pid());
         }
         BPF_TCP_SYN_SENT if scope::holds_current_task() && kernel::is_tcp(sock) => {
-            if connecting(sock).is_none() {
+            connecting(sock).unwrap_or_else(|| {
                 warn!(&ctx, "no room to follow a socket of pid {}", scope::current_pid());
-            }
+            });
         }
         BPF_TCP_ESTABLISHED => _ = established(sock, old),
+        BPF_TCP_LAST_ACK => report_if_tracked(sock, cause::FINISHED),
         BPF_TCP_CLOSE => _ = closed(sock),
         _ => {}
     }

@@ -8,10 +8,7 @@ mod program;
 mod recording;
 mod sandbox;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::LazyLock,
-};
+use std::path::{Path, PathBuf};
 
 pub use link::{FAR, FAR_V6, Link, NEAR_INTERFACE, Way};
 pub use program::{Finished, Program, wait_until};
@@ -35,17 +32,11 @@ pub fn workload(name: &str) -> PathBuf {
     root().join("tests/workloads").join(name)
 }
 
-/// Where cargo put this program. It is found before any sandbox is entered: in a guest, the kernel
-/// gives another path afterwards.
-static PROFILE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let own = std::env::current_exe().expect("Linux knows a process's program");
-    let profile = own.ancestors().skip(1).find(|directory| !directory.ends_with("deps"));
-    profile.expect("the program is in a directory").to_owned()
-});
-
 /// A program that was built with this one, such as `pathprobe`.
 pub fn built(name: &str) -> PathBuf {
-    PROFILE.join(name)
+    let own = std::env::current_exe().expect("Linux knows a process's program");
+    let profile = own.ancestors().skip(1).find(|directory| !directory.ends_with("deps"));
+    profile.expect("the program is in a directory").join(name)
 }
 
 /// The first `name` on `PATH`.

@@ -8,7 +8,7 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
-    sync::{LazyLock, OnceLock},
+    sync::OnceLock,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -32,7 +32,6 @@ pub struct Sandbox {
 impl Sandbox {
     /// Needs root. The thread stays in the namespaces until it ends.
     pub fn enter() -> Result<Sandbox> {
-        LazyLock::force(&crate::PROFILE);
         let directory = tempfile::Builder::new().prefix("pathprobe-").tempdir()?;
         unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET)
             .context("making namespaces needs root")?;

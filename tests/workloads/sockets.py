@@ -121,6 +121,16 @@ def owners(*hosts):
     os.waitpid(worker, 0)
 
 
+def serve_until_close():
+    """Answers HTTP/1.0 fashion, with a body that only the end of the connection ends."""
+    listener = listen()
+    print("ready", flush=True)
+    with listener.accept()[0] as channel:
+        channel.recv(65536)
+        channel.sendall(b"HTTP/1.0 200 OK\r\n\r\nto the end")
+    sys.stdin.read()
+
+
 def troubles():
     """A refused connect; then a reader that lets its window close, waits, reads and resets."""
     assert socket.socket().connect_ex(("127.0.0.1", PORT + 1)) != 0

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 
-from client import report, request
+from client import report, request, wait_for_test
 from scripted import server_context
 
 EVENT = (
@@ -37,6 +37,7 @@ def connect() -> tuple[ssl.SSLSocket, ssl.SSLSocket]:
 
 def main(tokens: int) -> None:
     client, server = connect()
+    wait_for_test()
     client.write(request("stream"))
     server.read(4096)
     server.write(

@@ -20,10 +20,10 @@ const MAX_OTHER_NS: f64 = 25.0;
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Tokens in each stream
-    #[arg(long, default_value_t = 200_000, value_parser = clap::value_parser!(u64).range(1..=5_000_000))]
+    #[arg(long, default_value_t = 50_000, value_parser = clap::value_parser!(u64).range(1..=5_000_000))]
     tokens: u64,
     /// The part that needs root
     #[arg(long, hide = true)]
@@ -40,6 +40,7 @@ struct Round {
     bare: Stream,
     bpftrace: Stream,
     recorded: Stream,
+    starting_cpu_ms: f64,
     own_cpu_us: f64,
     own_memory_mib: f64,
     lost_tokens: u64,
@@ -117,6 +118,9 @@ fn round(sandbox: &Sandbox, library: &std::path::Path, tokens: u64) -> Result<Ro
     );
 
     let mut recorder = sandbox.start_recording(&["--content", "full"], &workload)?;
+    recorder.program.until_waiting()?;
+    let (starting_cpu_seconds, _) = usage(recorder.program.pid())?;
+    recorder.program.nudge()?;
     let recorded = stream_of(&recorder.program.line()?)?;
     wait_until("both views of the call are stored", || {
         Ok((sandbox.status()?["steps"].as_u64() >= Some(2)).then_some(()))
@@ -131,14 +135,15 @@ fn round(sandbox: &Sandbox, library: &std::path::Path, tokens: u64) -> Result<Ro
         bare,
         bpftrace,
         recorded,
-        own_cpu_us: cpu_seconds * 1e6 / (2 * tokens) as f64,
+        starting_cpu_ms: starting_cpu_seconds * 1e3,
+        own_cpu_us: (cpu_seconds - starting_cpu_seconds) * 1e6 / (2 * tokens) as f64,
         own_memory_mib,
         lost_tokens,
     })
 }
 
-fn stream_of(report: &str) -> Result<Stream> {
-    let report: Value = serde_json::from_str(report)?;
+fn stream_of(output: &str) -> Result<Stream> {
+    let report: Value = serde_json::from_str(output.lines().last().unwrap_or_default())?;
     let figure = |name: &str| report[name].as_f64().context("the workload gave no time");
     Ok(Stream { wall: figure("wall_us")?, cpu: figure("cpu_us")? })
 }
@@ -172,7 +177,8 @@ fn report_tokens(rounds: &[Round], tokens: u64) -> bool {
     let share = row("pathprobe ÷ bpftrace", &|round| {
         (round.recorded.wall - round.bare.wall) / (round.bpftrace.wall - round.bare.wall)
     });
-    row("pathprobe's CPU for each token event, start-up too, µs", &|round| round.own_cpu_us);
+    row("pathprobe's CPU to start, ms", &|round| round.starting_cpu_ms);
+    row("pathprobe's CPU for each token event, ring to store, µs", &|round| round.own_cpu_us);
     row("pathprobe's peak memory, with the ring twice, MiB", &|round| round.own_memory_mib);
     let lost: u64 = rounds.iter().map(|round| round.lost_tokens).sum();
     let seen = 2 * tokens * rounds.len() as u64;

@@ -44,7 +44,7 @@ pub fn run(options: &Options) -> Result<()> {
     bpf_cargo("build", &library).run()?;
     let built = fs::read(output().join(TARGET).join("release/pathprobe"))?;
     let files = [
-        (OBJECT, without_dwarf(&built)?),
+        (OBJECT, stripped(&built)?),
         (fingerprint::STORED_AT, fingerprint::of(&source)?.into_bytes()),
     ];
     for (name, contents) in files {
@@ -125,19 +125,24 @@ fn install_linker() -> Result<()> {
     cargo().current_dir(root().join("probe-ebpf")).args(["fetch", "--quiet"]).run()
 }
 
-/// The linker makes BTF from DWARF. After that, DWARF is only weight.
-fn without_dwarf(object: &[u8]) -> Result<Vec<u8>> {
+/// Drops what depends on where the object was built, and DWARF, from which the linker has made BTF.
+fn stripped(object: &[u8]) -> Result<Vec<u8>> {
     let mut builder = Builder::read(object)?;
     for section in &mut builder.sections {
         let name = section.name.strip_prefix(b".rel").unwrap_or(&section.name);
         section.delete = name.starts_with(b".debug_");
+    }
+    // A mangled name holds a hash of the path to `core`'s source. The loader finds these local
+    // functions by address, and BTF keeps their readable names.
+    for symbol in builder.symbols.iter_mut().filter(|symbol| symbol.name.starts_with(b"_R")) {
+        symbol.name = format!("function_{:x}", symbol.st_value).into_bytes().into();
     }
     // LLVM keeps section names in the symbols' string table. The writer wants them apart.
     let names = builder.sections.add();
     names.name = b".shstrtab"[..].into();
     names.sh_type = SHT_STRTAB;
     names.data = SectionData::SectionString;
-    let mut stripped = Vec::new();
-    builder.write(&mut stripped)?;
-    Ok(stripped)
+    let mut bytes = Vec::new();
+    builder.write(&mut bytes)?;
+    Ok(bytes)
 }

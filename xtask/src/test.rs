@@ -27,15 +27,27 @@ const PROGRAMS: &setup::Programs = &[
 ];
 /// It sets the clock.
 const GUEST_ONLY: &str = "clock::";
-/// Each of these takes minutes under emulation.
-const SLOW_IN_GUESTS: [&str; 4] =
-    ["sdks::", "a_hundred_one_shot", "a_thousand_connections", "a_prompt_of_32_mb"];
+/// A test takes about half a minute under emulation, so without `--full` the guests run only these,
+/// which depend most on the kernel.
+const ALWAYS_IN_GUESTS: [&str; 11] = [
+    GUEST_ONLY,
+    "both_classifiers",
+    "cpython_is_captured",
+    "every_probe_loads",
+    "inbound_loss",
+    "killing_pathprobe",
+    "older_than_the_recording",
+    "refusals_resets",
+    "retransmits_are_segments",
+    "short_connections",
+    "tuple_pid_and_rtt",
+];
 /// Outside recordings, which are not part of the project.
 const OUTSIDE_DATA: &str = "../shared/data";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Also run the slow kernel tests in the guests, and the demo
+    /// Run every kernel test in the guests too, and the demo
     #[arg(long)]
     full: bool,
     /// Run the kernel tests only here (`host`) or in one guest (`6.1`, `6.12`), and no other tests
@@ -80,8 +92,10 @@ pub fn run(options: &Options) -> Result<()> {
     }
 
     let is_chosen = |place: &str| options.only.as_ref().is_none_or(|only| only == place);
-    let mut arguments: Vec<&str> =
-        ["--ignored", "--test-threads=1"].into_iter().chain(options.filter.as_deref()).collect();
+    let mut arguments: Vec<&str> = ["--ignored", "--test-threads=1", "--nocapture"]
+        .into_iter()
+        .chain(options.filter.as_deref())
+        .collect();
     if !has_openssls {
         tally.skip(
             Command::new(&binary).arg("other_openssls::"),
@@ -89,7 +103,7 @@ pub fn run(options: &Options) -> Result<()> {
         )?;
         arguments.extend(["--skip", "other_openssls::"]);
     }
-    let mut slow_in_guests = options.full || options.filter.is_some();
+    let mut all_in_guests = options.full || options.filter.is_some();
     if is_chosen("host") {
         let here = [&arguments[..], &["--skip", GUEST_ONLY]].concat();
         if can_load_probes()? {
@@ -100,18 +114,19 @@ pub fn run(options: &Options) -> Result<()> {
                 Command::new(&binary).args(here),
                 "this kernel loads no eBPF, so the guests run them all",
             )?;
-            slow_in_guests = true;
+            all_in_guests = true;
         }
     }
-    if !slow_in_guests {
-        arguments.extend(SLOW_IN_GUESTS.iter().flat_map(|name| ["--skip", name]));
+    if !all_in_guests {
+        arguments.extend(ALWAYS_IN_GUESTS);
     }
     let kernels: Vec<&Kernel> = KERNELS.iter().filter(|kernel| is_chosen(kernel.name)).collect();
     let line: Vec<&str> = binary.to_str().into_iter().chain(arguments).collect();
     tally.add_guests(&kernels, &line)?;
-    for kernel in kernels.iter().filter(|_| !slow_in_guests) {
-        let why = format!("slow in the {} guest: use --full", kernel.name);
-        tally.skip(Command::new(&binary).args(SLOW_IN_GUESTS), &why)?;
+    for kernel in kernels.iter().filter(|_| !all_in_guests) {
+        let why = format!("the {} guest runs them only with --full", kernel.name);
+        let others = ALWAYS_IN_GUESTS.iter().flat_map(|name| ["--skip", name]);
+        tally.skip(Command::new(&binary).args(others), &why)?;
     }
     if options.full {
         match Command::new(std::env::current_exe()?).arg("demo").run() {

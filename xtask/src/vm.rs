@@ -46,13 +46,12 @@ const MODULES: [&str; 13] = [
 const TIME_LIMIT: &str = "60m";
 
 const INIT: &str = r#"#!/busybox sh
-/busybox mkdir -p /bin /proc /host /job
+/busybox mkdir -p /bin /proc /host
 /busybox mount -t proc proc /proc
 /busybox --install -s /bin
 export PATH=/bin
 for module in $(cat /modules/order); do insmod "/modules/$module"; done
 mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,ro,cache=loose host /host
-mount -t 9p -o trans=virtio,version=9p2000.L job /job
 mount -t proc proc /host/proc
 mount -t sysfs sys /host/sys
 mount -t cgroup2 cgroup /host/sys/fs/cgroup
@@ -61,9 +60,10 @@ mkdir -p /host/dev/pts /host/dev/shm
 mount -t devpts pts /host/dev/pts
 mount -t tmpfs run /host/run
 mount -t tmpfs shm /host/dev/shm
-chroot /host /bin/sh -c "$(cat /job/script)" < /host/dev/null 2>&1 | cat
-sync
-poweroff -f
+mkdir /host/run/job
+mount -t 9p -o trans=virtio,version=9p2000.L job /host/run/job
+cp /busybox /host/run
+exec switch_root /host /bin/sh -c 'sh /run/job/script < /dev/null 2>&1 | cat; /run/busybox poweroff -f'
 "#;
 
 #[derive(clap::Args)]
@@ -111,7 +111,7 @@ impl Guest {
         let script = format!(
             "export PATH={} HOME=/run TMPDIR=/run {GUEST_VARIABLE}=1
              cd {} && {}
-             echo $? > /proc/1/root/job/status",
+             echo $? > /run/job/status",
             quote(&path),
             quote(&root().to_string_lossy()),
             line.join(" "),

@@ -45,6 +45,8 @@ pub mod cause {
     pub const RESET_RECEIVED: u8 = 4;
     pub const RESET_SENT: u8 = 5;
     pub const CLOSED: u8 = 6;
+    /// Both ends have finished, and only the last acknowledgement is awaited.
+    pub const FINISHED: u8 = 7;
 }
 
 /// A 32-bit figure that could not be read.

@@ -34,8 +34,12 @@ fn it_inherits_nothing_of_ours() -> Result<()> {
         "-c",
         "grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; ulimit -n; umask; env",
     ];
-    let bare = sandbox.start(&line)?.finish()?.stdout;
-    assert_eq!(sandbox.record(&[], &line)?.output.stdout, bare);
+    // Both go through `env`, so that this program starts them in the same way.
+    let output = |prefix: Vec<String>| -> Result<String> {
+        let line = [vec!["env".to_owned()], prefix, line.map(str::to_owned).to_vec()].concat();
+        Ok(sandbox.start(&line)?.finish()?.succeeded()?.stdout)
+    };
+    assert_eq!(output(Sandbox::pathprobe_line(&["record", "--"]))?, output(Vec::new())?);
     Ok(())
 }
 

@@ -20,7 +20,7 @@ use serde_json::Value;
 /// Checks that the calls which the workload reported are the model calls recorded on its side:
 /// each once, whole, with the same text, and on the socket that the server saw.
 #[track_caller]
-fn check_calls<'a>(recording: &'a Recording, count: usize) -> Vec<(Value, &'a Value)> {
+fn check_calls(recording: &Recording, count: usize) -> Vec<(Value, &Value)> {
     let reports = recording.reports("id");
     let steps = model_calls(recording, "client");
     assert_eq!((reports.len(), steps.len()), (count, count), "{}", recording.output.stderr);

@@ -143,3 +143,16 @@ fn lost_acknowledgements_show_as_duplicates_and_repeat_no_bytes() -> Result<()> 
     assert_eq!(step["tcp"]["inbound_gaps"], 0);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_body_that_ends_at_the_close_is_whole_before_the_last_acknowledgement() -> Result<()> {
+    let sandbox = Sandbox::enter()?;
+    let link = Link::new(&sandbox)?;
+    let _server = link.serve(script("sockets.py serve_until_close"))?;
+    link.lose(Way::Out, "tcp flags & fin == fin", 1)?;
+    let recording = sandbox.record(&[], &["curl", "-sS", &format!("http://{FAR}:7000/")])?;
+    let step = recording.steps()[0];
+    assert!(step["complete"] == true && step["http"]["response_bytes"] == 10, "{step}");
+    Ok(())
+}

@@ -6,8 +6,6 @@
 use std::{
     fs::File,
     os::fd::{AsFd, BorrowedFd},
-    path::Path,
-    time::Duration,
 };
 
 use nix::{
@@ -26,10 +24,6 @@ const LOCAL_FILE_SYSTEMS: [&str; 14] = [
     "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "ramfs", "rootfs",
     "overlay", "squashfs", "erofs",
 ];
-
-/// A file that was written this recently may still be changing through a mapping, which the kernel
-/// does not report.
-const SETTLED: Duration = Duration::from_secs(5);
 
 pub struct Gate(Fanotify);
 
@@ -81,20 +75,8 @@ impl Gate {
             let Some(fd) = event.fd() else { continue };
             if let Ok(file) = fd.try_clone_to_owned().map(File::from) {
                 examine(&file);
-                self.ignore_until_changed(&file);
             }
             let _ = self.0.write_response(FanotifyResponse::new(fd, Response::FAN_ALLOW));
-        }
-    }
-
-    /// Spares later opens the round trip. It fails before Linux 5.19, which costs only time.
-    fn ignore_until_changed(&self, file: &File) {
-        let modified = file.metadata().and_then(|metadata| metadata.modified());
-        if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > SETTLED)) {
-            let flags = MarkFlags::FAN_MARK_ADD
-                | MarkFlags::FAN_MARK_IGNORED_MASK
-                | MarkFlags::FAN_MARK_EVICTABLE;
-            let _ = self.0.mark(flags, MaskFlags::FAN_OPEN_PERM, file, None::<&Path>);
         }
     }
 }

@@ -235,6 +235,7 @@ impl Translator {
             adopted: snapshot.cause == cause::ADOPTED,
             reset_received: snapshot.cause == cause::RESET_RECEIVED,
             reset_sent: snapshot.cause == cause::RESET_SENT,
+            finished: snapshot.cause == cause::FINISHED,
             closed: snapshot.cause == cause::CLOSED,
             rtt: rtt.map(|eighths| Duration::from_nanos(eighths * 125)),
             retransmits: known_32(snapshot.retransmits).filter(|_| self.times_retransmits),

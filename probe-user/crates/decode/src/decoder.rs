@@ -133,7 +133,7 @@ impl Decoder {
         for id in sorted_keys(&self.streams) {
             let socket =
                 self.streams[&id].stream.socket.and_then(|socket| self.sockets.get(&socket));
-            let is_closed = socket.is_some_and(|socket| socket.closed.is_some());
+            let is_closed = socket.is_some_and(|socket| socket.has_ended);
             self.close(
                 id,
                 if is_closed { Incomplete::CutShort } else { Incomplete::RecordingEnded },
@@ -283,7 +283,7 @@ impl Decoder {
         if socket.owner.as_ref().is_none_or(|owner| owner.process.pid != facts.pid) {
             socket.owner = self.processes.get(facts.pid);
         }
-        if facts.closed && socket.closed.is_none() {
+        if facts.closed && !socket.facts.closed {
             self.draining.push_back((facts.time, id));
         }
         socket.update(facts);

@@ -20,7 +20,8 @@ pub struct Socket {
     /// The first facts. If the socket was adopted, its counters are from before the recording.
     first: SocketFacts,
     pub owner: Option<Rc<Running>>,
-    pub closed: Option<BootTime>,
+    /// Whether no more bytes can come.
+    pub has_ended: bool,
     /// The other end, if that is in scope too.
     pub peer: Option<SocketId>,
     pub streams: Vec<Id>,
@@ -71,10 +72,10 @@ impl Socket {
         let retransmits =
             if facts.adopted { facts.retransmits } else { facts.retransmits.map(|_| 0) };
         Socket {
-            facts: SocketFacts { retransmits, ..facts.clone() },
+            facts: SocketFacts { retransmits, closed: false, ..facts.clone() },
             first: facts.clone(),
             owner: None,
-            closed: None,
+            has_ended: false,
             peer: None,
             streams: Vec::new(),
             resets_received: 0,
@@ -97,10 +98,10 @@ impl Socket {
             self.first_reset.get_or_insert(facts.time);
         }
         // The kernel may clear a closed socket's counters.
-        if self.closed.is_some() {
+        if self.facts.closed {
             return;
         }
-        self.closed = facts.closed.then_some(facts.time);
+        self.has_ended |= facts.finished || facts.closed;
         if facts.traffic != Traffic::Other {
             let new =
                 facts.retransmits.unwrap_or(0).saturating_sub(self.facts.retransmits.unwrap_or(0));

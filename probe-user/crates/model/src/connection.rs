@@ -22,6 +22,8 @@ pub struct SocketFacts {
     pub adopted: bool,
     pub reset_received: bool,
     pub reset_sent: bool,
+    /// Both ends have finished sending. The counters can still change until it is closed.
+    pub finished: bool,
     pub closed: bool,
     pub rtt: Option<Duration>,
     pub retransmits: Option<u32>,
