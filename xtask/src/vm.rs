@@ -43,6 +43,8 @@ const MODULES: [&str; 13] = [
     "tcp_diag",
     "tun",
 ];
+/// On newer models, programs copy memory with string instructions that QEMU runs a byte at a time.
+const CPU: &str = "Nehalem";
 const TIME_LIMIT: &str = "60m";
 
 const INIT: &str = r#"#!/busybox sh
@@ -135,7 +137,7 @@ impl Guest {
             "-accel",
             "tcg",
             "-cpu",
-            "max",
+            CPU,
             "-smp",
             "2",
             "-m",
@@ -154,7 +156,7 @@ impl Guest {
         ])
         .args(["-virtfs", &share("host", Path::new("/"), ",readonly=on,multidevs=remap")])
         .args(["-virtfs", &share("job", &job, "")])
-        .args(["-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off"])
+        .args(["-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off init_on_alloc=0 hardened_usercopy=off"])
         .arg("-kernel")
         .arg(self.directory.join("vmlinuz"))
         .arg("-initrd")

@@ -61,8 +61,7 @@ fn overview(out: &mut impl Write, runs: &[Numbered]) -> io::Result<()> {
 
 fn details(out: &mut impl Write, Numbered { run, record }: &Numbered) -> io::Result<()> {
     let status = &record.status;
-    let ended =
-        record.ended.map_or("not yet, or the recorder was killed".to_owned(), terminal::date);
+    let ended = terminal::known(record.ended.map(terminal::date));
     let mut rows = vec![
         ("run", run.to_string()),
         ("scope", record.scope.clone()),
@@ -101,7 +100,11 @@ fn details(out: &mut impl Write, Numbered { run, record }: &Numbered) -> io::Res
     let missing = status.features.iter().filter(|feature| !feature.available);
     let missing =
         missing.map(|feature| format!("{} was not available: {}", feature.name, feature.detail));
-    let problems: Vec<String> = missing.chain(problems(status)).collect();
+    let unended =
+        "the run has no end: it is still going, or its recorder was killed or could not write";
+    let unended = record.ended.is_none().then(|| unended.to_owned());
+    let problems: Vec<String> =
+        unended.into_iter().chain(missing).chain(problems(status)).collect();
     writeln!(
         out,
         "\n{}",

@@ -30,6 +30,8 @@ const SETTLE: Duration = Duration::from_millis(300);
 const DRAIN: Duration = Duration::from_millis(200);
 /// How long a closed socket is remembered.
 const LINGER: Duration = Duration::from_secs(2);
+/// More bytes than this, in one direction, are more than a TLS handshake.
+const MAX_HANDSHAKE: u64 = 16 << 10;
 const MAX_UNREADABLE: usize = 1000;
 const UNREADABLE_TLS: &str = "its TLS connections gave no plaintext: its TLS library is not OpenSSL 1.1 or 3 \
     with symbols, it was probed too late, or every handshake failed";
@@ -322,10 +324,12 @@ impl Decoder {
             self.by_ends.remove(&ends);
         }
         socket.streams.iter().for_each(|&stream| self.remove(stream, reason));
-        // A process that we can read may leave a pooled connection unused.
+        // A process that we can read may leave a pooled connection unused, or have a second library.
         let is_readable = socket.owner.as_ref().is_some_and(|owner| owner.has_readable_tls.get());
+        let was_used =
+            socket.facts.bytes_acked.max(socket.facts.bytes_received) > Some(MAX_HANDSHAKE);
         let has_plaintext = socket.streams.iter().any(|&stream| stream != id);
-        if socket.facts.traffic == Traffic::Tls && !has_plaintext && !is_readable {
+        if socket.facts.traffic == Traffic::Tls && !has_plaintext && (was_used || !is_readable) {
             self.unreadable(socket.facts.pid, socket.owner.as_deref(), UNREADABLE_TLS);
         }
         self.status.connections += 1;

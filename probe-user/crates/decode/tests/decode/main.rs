@@ -3,6 +3,7 @@
 mod http;
 mod outside_data;
 mod providers;
+mod sockets;
 
 use pathprobe_decode::{Decoded, Decoder, Limits};
 use pathprobe_model::{BootTime, Chunk, Direction, Event, Id, Llm, Status, Step, Stream};
@@ -16,6 +17,7 @@ const STREAM: Stream = Stream { id: Id(1), socket: None, pid: Some(1), tls: true
 /// A client's TLS connection, on which each write or read takes `step_ms`.
 struct Wire {
     decoder: Decoder,
+    stream: Stream,
     offsets: [u64; 2],
     now: u64,
     step_ms: u64,
@@ -27,7 +29,7 @@ impl Wire {
     }
 
     fn limited(limits: Limits) -> Wire {
-        Wire { decoder: Decoder::new(limits), offsets: [0; 2], now: 0, step_ms: 1 }
+        Wire { decoder: Decoder::new(limits), stream: STREAM, offsets: [0; 2], now: 0, step_ms: 1 }
     }
 
     fn carry(&mut self, direction: Direction, data: &[u8]) -> &mut Wire {
@@ -35,7 +37,7 @@ impl Wire {
         let (offset, opposite) =
             (self.offsets[direction as usize], self.offsets[direction.opposite() as usize]);
         let chunk = Chunk {
-            stream: STREAM,
+            stream: self.stream,
             direction,
             time: BootTime(self.now),
             offset,
