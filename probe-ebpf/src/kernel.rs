@@ -1,11 +1,12 @@
-//! Reads of kernel structures, at the offsets that the loader found in BTF.
+//! Reads of kernel structures, at the offsets that the loader found in BTF, and of user memory.
 
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::{
     Global,
     helpers::{
-        bpf_get_prandom_u32, bpf_ktime_get_boot_ns, bpf_probe_read_kernel, bpf_skc_to_tcp_sock,
+        bpf_get_prandom_u32, bpf_ktime_get_boot_ns, bpf_probe_read_kernel, bpf_probe_read_user,
+        bpf_skc_to_tcp_sock,
     },
 };
 use pathprobe_abi::{Field, MISSING, Offsets, Settings, Tuple};
@@ -68,6 +69,13 @@ impl Object {
 pub fn read_at<T>(address: u64) -> Option<T> {
     // SAFETY: the helper checks the address, and every `T` read here is plain integers.
     unsafe { bpf_probe_read_kernel(address as *const T) }.ok()
+}
+
+/// Reads the current task's memory.
+#[inline(always)]
+pub fn read_user<T>(address: u64) -> Option<T> {
+    // SAFETY: as in `read_at`.
+    unsafe { bpf_probe_read_user(address as *const T) }.ok()
 }
 
 #[inline(always)]

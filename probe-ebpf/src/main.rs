@@ -7,13 +7,16 @@
 //! | `sweep` | the TCP iterator | sockets that are older than the recording |
 //! | `plaintext` | cgroup_skb | plain HTTP bytes, ClientHellos, arrival in the socket |
 //! | `tc` | TC ingress and egress | holes, duplicates, jitter, zero windows |
-//! | `tls` | uprobes | plaintext at the TLS library's boundary |
+//! | `tls`, `go` | uprobes | plaintext at the TLS library's boundary |
+//! | `stdio` | the `sys_exit` tracepoint | JSON-RPC on pipes and Unix sockets |
 
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]
 #![expect(internal_features, reason = "this target has an atomic add, but no type that offers it")]
 
+mod bulk;
+mod go;
 mod kernel;
 mod packet;
 mod plaintext;
@@ -21,6 +24,7 @@ mod process;
 mod ring;
 mod scope;
 mod socket;
+mod stdio;
 mod sweep;
 mod tc;
 mod tcp;

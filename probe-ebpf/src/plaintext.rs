@@ -1,5 +1,5 @@
-//! The packets of sockets in scope: plain HTTP is copied out, a ClientHello names its socket, and
-//! all other bytes stay in the kernel. Both programs always let the packet pass.
+//! The packets of sockets in scope: plain HTTP and ClientHellos are copied out, and all other bytes
+//! stay in the kernel. Both programs always let the packet pass.
 
 use core::ffi::c_void;
 
@@ -10,22 +10,23 @@ use aya_ebpf::{
     programs::SkBuffContext,
 };
 use bytemuck::Zeroable;
-use pathprobe_abi::{Chunk, direction, kind, protocol};
+use pathprobe_abi::{Chunk, direction, kind, protocol, source};
 
 use crate::{
+    bulk,
     kernel::{self, now},
     packet::{self, RST, SYN, Segment, after},
-    ring::{self, Source},
-    socket::{self, EARLY_DATA, Streams},
-    tc::MAX_WINDOW,
-    tls,
+    ring::Source,
+    socket::{self, EARLY_DATA, Socket, Streams},
+    tc::{self, MAX_WINDOW},
+    tls::{self, StreamKey, known_by},
 };
 
 const PASS: i32 = 1;
 /// How far into a stream a ClientHello may start, as it does after CONNECT or STARTTLS.
 const HELLO_WINDOW: u64 = 4096;
 /// The record and handshake headers, the version, and the first half of the random.
-const HELLO_RANDOM_TAIL: u32 = 5 + 4 + 2 + 16;
+const HELLO_RANDOM_TAIL: u64 = 5 + 4 + 2 + 16;
 
 #[derive(Clone, Copy)]
 struct Payload<'a> {
@@ -42,16 +43,6 @@ impl Source for &Payload<'_> {
         let offset = self.segment.header_len + skip as u32;
         // SAFETY: the caller gives room for `len` bytes.
         unsafe { bpf_skb_load_bytes(self.skb.cast(), offset, to, len) == 0 }
-    }
-}
-
-impl Payload<'_> {
-    #[inline(always)]
-    fn load<T: Zeroable>(&self, skip: u32) -> Option<T> {
-        let mut value = T::zeroed();
-        // SAFETY: `value` has room for its own size.
-        unsafe { self.copy(skip.into(), (&raw mut value).cast(), size_of::<T>() as u32) }
-            .then_some(value)
     }
 }
 
@@ -72,13 +63,19 @@ fn on_packet(skb: *mut __sk_buff, way: u8) -> Option<()> {
     // SAFETY: `skb` is the program's context.
     let socket = socket::by_cookie(unsafe { bpf_get_socket_cookie(skb.cast()) })?;
     let segment = packet::parse(skb, way, 0)?;
-    if segment.payload_len == 0 || segment.flags & (SYN | RST) != 0 {
+    if segment.flags & (SYN | RST) != 0 {
+        return None;
+    }
+    if !socket.is_under_tc() {
+        tc::follow_at_socket(socket, &segment, way);
+    }
+    if segment.payload_len == 0 {
         return None;
     }
     let payload = Payload { skb, segment: &segment };
     let mut early = Streams::zeroed();
     let mut outstanding = 0;
-    let listening = socket.listening != 0;
+    let (listening, owner) = (socket.listening != 0, socket.pid);
     let streams = if listening {
         // The packet that ends a handshake is filtered as the listener's, even when it has data.
         if way != direction::IN {
@@ -89,25 +86,38 @@ fn on_packet(skb: *mut __sk_buff, way: u8) -> Option<()> {
         early.sequences[usize::from(way)] = segment.sequence;
         &mut early
     } else {
-        if way == direction::OUT {
-            socket.turn_started = 0;
-        } else {
-            let expected = receive_next(skb)?;
-            if !after(segment.sequence.wrapping_add(segment.payload_len), expected) {
-                return None;
-            } else if after(segment.sequence, expected) {
-                outstanding = segment.sequence.wrapping_sub(expected);
-            } else if socket.unread_since == 0 {
-                socket.unread_since = now();
-            }
-        }
+        outstanding = on_data(socket, skb, &segment, way)?;
         &mut socket.streams
     };
-    on_payload(streams, &payload, way, outstanding)?;
+    on_payload(streams, &payload, way, outstanding, owner)?;
     if listening {
         EARLY_DATA.insert(segment.tuple.key(), early, 0).ok()?;
     }
     Some(())
+}
+
+/// Times a packet's data. Returns how many bytes before it are yet to come, unless it is all old.
+#[inline(always)]
+fn on_data(socket: &mut Socket, skb: *mut __sk_buff, segment: &Segment, way: u8) -> Option<u32> {
+    let (end, time) = (segment.sequence.wrapping_add(segment.payload_len), now());
+    let mut outstanding = 0;
+    if way == direction::OUT {
+        socket.turn_started = 0;
+    } else {
+        let expected = receive_next(skb)?;
+        if !after(end, expected) {
+            return None;
+        } else if after(segment.sequence, expected) {
+            outstanding = segment.sequence.wrapping_sub(expected);
+        } else if socket.unread_since == 0 {
+            socket.unread_since = time;
+        }
+    }
+    let new = end.wrapping_sub(socket.streams.sequences[usize::from(way)]);
+    if (1..=MAX_WINDOW).contains(&new) {
+        socket.note_data(way, new, time);
+    }
+    Some(outstanding)
 }
 
 #[inline(always)]
@@ -123,7 +133,13 @@ fn receive_next(skb: *mut __sk_buff) -> Option<u32> {
 }
 
 #[inline(always)]
-fn on_payload(streams: &mut Streams, payload: &Payload, way: u8, outstanding: u32) -> Option<()> {
+fn on_payload(
+    streams: &mut Streams,
+    payload: &Payload,
+    way: u8,
+    outstanding: u32,
+    owner: u32,
+) -> Option<()> {
     let (index, segment) = (usize::from(way), payload.segment);
     let ahead = segment.sequence.wrapping_sub(streams.sequences[index]) as i32;
     if ahead.unsigned_abs() > MAX_WINDOW {
@@ -138,50 +154,77 @@ fn on_payload(streams: &mut Streams, payload: &Payload, way: u8, outstanding: u3
         return None;
     }
 
-    if streams.protocol == protocol::TLS {
-        return Some(());
+    if offset < HELLO_WINDOW || streams.protocol == protocol::UNKNOWN {
+        classify(streams, payload, way, offset);
     }
-    // A connection joined late may be in the middle of anything, so it stays undecided.
-    let undecided = streams.protocol == protocol::UNKNOWN;
-    if undecided || offset < HELLO_WINDOW {
-        let start: [u8; 8] = payload.load(0).unwrap_or([0; 8]);
-        if let [0x16, 3, _, _, _, 1, 0, _] = start
-            && let Some(random) = payload.load(HELLO_RANDOM_TAIL)
-        {
-            streams.protocol = protocol::TLS;
-            tls::bind(random, way == direction::IN, streams.id);
-            return Some(());
-        }
-        if undecided && starts_like_http(start) {
-            streams.protocol = protocol::HTTP;
-        } else if undecided && streams.from_start != 0 && offset == 0 {
-            // A first packet that is too short for a method is judged by its first letter.
-            let is_short = segment.payload_len < start.len() as u32;
-            let has_initial =
-                matches!(payload.load(0), Some(b'C' | b'D' | b'G' | b'H' | b'O' | b'P'));
-            streams.protocol =
-                if is_short && has_initial { protocol::HTTP } else { protocol::OTHER };
-        }
-    }
-
+    let [hello_start, hello_end] = streams.hello.map(u64::from);
+    let is_hello = way == streams.hello_way && (hello_start..hello_end).contains(&offset);
     // If a new connection's first packet is late, those that overtook it may be HTTP.
     let may_be_http =
         streams.protocol == protocol::UNKNOWN && streams.from_start != 0 && outstanding > 0;
-    if streams.protocol == protocol::HTTP || may_be_http {
-        let head = Chunk {
-            kind: kind::CHUNK,
-            direction: way,
-            time: now(),
-            stream: streams.id,
-            socket: streams.id,
-            offset,
-            opposite: acknowledged_offset(streams, segment, way),
-            outstanding,
-            ..Chunk::zeroed()
-        };
-        ring::send_bytes(&head, payload, segment.payload_len.into());
+    if !(is_hello || may_be_http || streams.protocol == protocol::HTTP) {
+        return Some(());
     }
+    let mut head = Chunk {
+        kind: kind::CHUNK,
+        direction: way,
+        source: source::PACKETS,
+        time: now(),
+        stream: streams.id,
+        socket: streams.id,
+        offset,
+        opposite: acknowledged_offset(streams, segment, way),
+        outstanding,
+        ..Chunk::zeroed()
+    };
+    let mut len = segment.payload_len.into();
+    if is_hello {
+        (head.source, head.offset, head.pid) = (source::HELLO, offset - hello_start, owner);
+        len = end.min(hello_end) - offset;
+    }
+    bulk::send_unless_skipped(&head, payload, len, &mut streams.spoken);
     Some(())
+}
+
+/// Judges a connection by a packet's first bytes. One that was joined late may be in the middle of
+/// anything, so it stays undecided until some packet starts a message.
+#[inline(never)]
+fn classify(streams: &mut Streams, payload: &Payload, way: u8, offset: u64) {
+    let start: [u8; 8] = payload.load(0).unwrap_or([0; 8]);
+    if let [0x16, 3, _, high, low, message @ (1 | 2), 0, _] = start
+        && let Some(random) = payload.load(HELLO_RANDOM_TAIL)
+    {
+        let known_by = match (message, way) {
+            (1, direction::OUT) if streams.protocol != protocol::TLS => known_by::HELLO_SENT,
+            (1, _) if streams.protocol != protocol::TLS => known_by::HELLO_RECEIVED,
+            (2, direction::OUT) => known_by::SERVER_HELLO_SENT,
+            _ => return,
+        };
+        tls::bind(&StreamKey { random, known_by }, streams.id);
+        if message == 1 {
+            let end = offset + 5 + u64::from(u16::from_be_bytes([high, low]));
+            streams.hello = [offset, end].map(|at| at.min(u16::MAX.into()) as u16);
+            (streams.protocol, streams.hello_way) = (protocol::TLS, way);
+        }
+    } else if streams.protocol != protocol::UNKNOWN {
+    } else if starts_like_http(start) {
+        streams.protocol = protocol::HTTP;
+    } else if streams.from_start == 0 {
+        streams.protocol = match start {
+            // An HTTP/2 HEADERS frame, and a TLS record of application data.
+            [0, _, _, 1, 0x04 | 0x05 | 0x24 | 0x25, 0, ..] => protocol::HTTP,
+            [0x17, 3, 3, ..=0x41, ..] => protocol::TLS,
+            _ => protocol::UNKNOWN,
+        };
+    } else if offset == 0 {
+        // A first packet that is too short for a method is judged by its first letter.
+        let is_short = payload.segment.payload_len < start.len() as u32;
+        let has_initial = matches!(payload.load(0), Some(b'C' | b'D' | b'G' | b'H' | b'O' | b'P'));
+        // An HTTP/2 server may send its SETTINGS before the client has spoken.
+        let is_settings = matches!(start, [0, 0, _, 4, 0, 0, 0, 0]);
+        let is_http = is_settings || (is_short && has_initial);
+        streams.protocol = if is_http { protocol::HTTP } else { protocol::OTHER };
+    }
 }
 
 /// The offset that a segment acknowledges in the other direction. A FIN takes no room.

@@ -2,17 +2,27 @@
 //! user side could look it up.
 
 use aya_ebpf::{
-    helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user},
+    helpers::generated::{
+        bpf_get_current_cgroup_id, bpf_probe_read_kernel_str, bpf_probe_read_user,
+    },
     macros::btf_tracepoint,
     programs::BtfTracePointContext,
 };
-use pathprobe_abi::{Exec, Field, ProcessChange, counter, kind};
+use pathprobe_abi::{Exec, Field, MAX_ARGUMENTS, ProcessChange, counter, kind};
 
 use crate::{
-    kernel::Object,
+    kernel::{Object, now},
     ring,
     scope::{self, SCOPE_PIDS},
 };
+
+const SHORT_ARGUMENTS: usize = 1024;
+
+#[repr(C)]
+struct WithArguments<const N: usize> {
+    exec: Exec,
+    arguments: [u8; N],
+}
 
 /// `sched_process_fork(struct task_struct *parent, struct task_struct *child)`
 #[btf_tracepoint(function = "sched_process_fork")]
@@ -38,23 +48,34 @@ fn process_exec(ctx: BtfTracePointContext) -> i32 {
     let task = Object(ctx.arg(0));
     let path: u64 = Object(ctx.arg(2)).read(Field::ExecInterpreter).unwrap_or(0);
     let (start, end) = arguments(task).unwrap_or((0, 0));
+    let total = end.wrapping_sub(start);
+    if total <= SHORT_ARGUMENTS as u64 {
+        send_exec::<SHORT_ARGUMENTS>(task, path, start, total);
+    } else {
+        send_exec::<MAX_ARGUMENTS>(task, path, start, total);
+    }
+    0
+}
+
+#[inline(always)]
+fn send_exec<const N: usize>(task: Object, path: u64, start: u64, total: u64) {
     let change = describe(kind::EXEC, task);
-    let Some(mut entry) = ring::reserve::<Exec>() else {
-        return 0;
+    let Some(mut entry) = ring::reserve::<WithArguments<N>>() else {
+        return;
     };
-    // SAFETY: any bytes are a valid `Exec`, and each helper is given at most its array's length.
+    // SAFETY: any bytes are a valid record, and each helper is given at most its array's length.
     unsafe {
-        let exec = entry.assume_init_mut();
+        let WithArguments { exec, arguments } = entry.assume_init_mut();
         exec.change = change;
+        exec.cgroup = bpf_get_current_cgroup_id();
         let (to, room) = (exec.path.as_mut_ptr().cast(), exec.path.len() as u32);
         bpf_probe_read_kernel_str(to, room, path as *const _);
-        let len = end.wrapping_sub(start).min(exec.arguments.len() as u64) as u32;
-        if bpf_probe_read_user(exec.arguments.as_mut_ptr().cast(), len, start as *const _) == 0 {
-            exec.change.arguments_len = len;
-        }
+        let len = core::hint::black_box(total).min(N as u64) as u32;
+        let copied = bpf_probe_read_user(arguments.as_mut_ptr().cast(), len, start as *const _);
+        exec.arguments_len = if copied == 0 { len } else { 0 };
+        exec.arguments_total = total as u32;
     }
     ring::submit(entry);
-    0
 }
 
 /// `sched_process_exit(struct task_struct *task, ...)`, once for each thread.
@@ -66,7 +87,8 @@ fn process_exit(ctx: BtfTracePointContext) -> i32 {
     }
     let threads = task.follow(Field::TaskSignal).and_then(|signal| signal.read(Field::SignalLive));
     if threads == Some(0_u32) {
-        let change = describe(kind::EXIT, task);
+        let status = task.read(Field::TaskExitCode).unwrap_or(0);
+        let change = ProcessChange { status, ..describe(kind::EXIT, task) };
         let _ = SCOPE_PIDS.remove(change.pid);
         send(change);
     }
@@ -86,9 +108,10 @@ fn describe(kind: u8, task: Object) -> ProcessChange {
         kind,
         _pad: [0; 3],
         pid: scope::pid_of(task),
+        time: now(),
         started: started.unwrap_or(0),
         parent: 0,
-        arguments_len: 0,
+        status: 0,
     }
 }
 

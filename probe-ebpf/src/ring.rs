@@ -4,11 +4,12 @@ use core::ffi::c_void;
 
 use aya_ebpf::{
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
-    helpers::generated::bpf_probe_read_kernel,
+    helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user},
     macros::map,
     maps::{LruHashMap, PerCpuArray, RingBuf, ring_buf::RingBufEntry},
 };
-use pathprobe_abi::{Chunk, Interval, LossKey, counter};
+use bytemuck::Zeroable;
+use pathprobe_abi::{Chunk, Interval, LossKey, counter, source};
 
 use crate::kernel::{atomic_add, setting};
 
@@ -41,6 +42,27 @@ pub trait Source: Copy {
     ///
     /// `to` must have room for `len` bytes.
     unsafe fn copy(self, skip: u64, to: *mut c_void, len: u32) -> bool;
+
+    #[inline(always)]
+    fn load<T: Zeroable>(self, skip: u64) -> Option<T> {
+        let mut value = T::zeroed();
+        // SAFETY: `value` has room for its own size.
+        unsafe { self.copy(skip, (&raw mut value).cast(), size_of::<T>() as u32) }.then_some(value)
+    }
+}
+
+/// An address in the current task.
+#[derive(Clone, Copy)]
+pub struct UserMemory(pub u64);
+
+impl Source for UserMemory {
+    const MAX: usize = usize::MAX;
+
+    #[inline(always)]
+    unsafe fn copy(self, skip: u64, to: *mut c_void, len: u32) -> bool {
+        // SAFETY: the caller gives room for `len` bytes, and the helper checks the source.
+        unsafe { bpf_probe_read_user(to, len, (self.0 + skip) as *const c_void) == 0 }
+    }
 }
 
 #[repr(C)]
@@ -90,18 +112,37 @@ pub fn send_bytes<S: Source>(head: &Chunk, source: S, total: u64) {
         send_many(head, source, total)
     };
     if sent < total {
-        let key = LossKey {
-            stream: head.stream,
-            socket: head.socket,
-            pid: head.pid,
-            direction: head.direction,
-            tls: head.tls,
-            _pad: [0; 2],
-        };
-        let _ = LOSSES.insert(key, head.offset + total, 0);
-        // The reader looks at `LOSSES` when this count rises, so it comes second.
-        count(counter::LOST_BYTES, total - sent);
+        note_loss(head, head.offset + total, total - sent);
     }
+}
+
+/// Counts `lost` bytes of a stream, which end at the offset `end`.
+#[inline(always)]
+pub fn note_loss(head: &Chunk, end: u64, lost: u64) {
+    let key = LossKey {
+        stream: head.stream,
+        socket: head.socket,
+        pid: head.pid,
+        direction: head.direction,
+        source: head.source,
+        _pad: [0; 2],
+    };
+    let _ = LOSSES.insert(key, end, 0);
+    // The reader looks at `LOSSES` when this count rises, so it comes second.
+    count(counter::LOST_BYTES, lost);
+}
+
+/// Sends `len` bytes if one chunk can hold them, and returns whether they went.
+#[inline(always)]
+pub fn send_one<S: Source>(head: &Chunk, source: S, len: u64) -> bool {
+    let sent = match len {
+        ..=512 => send_chunk::<S, 512>(head, source, 0, len),
+        _ if len <= LARGE as u64 => send_chunk::<S, LARGE>(head, source, 0, len),
+        _ if len <= HUGE as u64 => send_chunk::<S, HUGE>(head, source, 0, len),
+        _ if len <= VAST as u64 => send_chunk::<S, VAST>(head, source, 0, len),
+        _ => 0,
+    };
+    sent != 0
 }
 
 /// Stops at the first failure, and returns how many bytes went before it.
@@ -141,7 +182,7 @@ fn send_whole_chunks<S: Source, const N: usize>(
 /// The same number, with nothing known about it. The verifier walks what follows once for each
 /// value that it can tell apart, and older kernels run out of steps.
 #[inline(always)]
-fn forget(value: u64) -> u64 {
+pub fn forget(value: u64) -> u64 {
     let mut copy = 0_u64;
     // SAFETY: both are eight bytes on the stack.
     unsafe { bpf_probe_read_kernel((&raw mut copy).cast(), 8, (&raw const value).cast()) };
@@ -187,8 +228,9 @@ fn send_chunk<S: Source, const N: usize>(head: &Chunk, source: S, skip: u64, len
         count(counter::COPY_FAILED, 1);
         return 0;
     }
-    // A burst wakes the reader each time that it fills another sixteenth.
-    let wake = (used ^ wanted) >= size / 16;
+    // A burst wakes the reader each time that it fills another sixteenth. So does a hello, since its
+    // process may have a TLS library that is not probed yet.
+    let wake = (used ^ wanted) >= size / 16 || head.source == source::HELLO;
     entry.submit(if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
     len
 }

@@ -13,10 +13,12 @@ use aya_ebpf::{
 };
 use bytemuck::Zeroable;
 use pathprobe_abi::{
-    Field, Snapshot, Tuple, UNKNOWN_32, UNKNOWN_64, WireCounts, counter, direction, kind,
+    Activity, BURST_PAUSE_NS, Burst, Field, Snapshot, Tuple, UNKNOWN_32, UNKNOWN_64, WireCounts,
+    closer, counter, direction, kind, role,
 };
 
 use crate::{
+    bulk::Spoken,
     kernel::{self, Object, now, setting},
     ring, tc,
 };
@@ -51,6 +53,7 @@ pub struct Socket {
     /// When the first read since this end last sent data was made, or 0.
     pub turn_started: u64,
     pub last_snapshot: u64,
+    burst: Burst,
     pub tuple: Tuple,
     pub namespace: u32,
     pub pid: u32,
@@ -58,7 +61,10 @@ pub struct Socket {
     pub listening: u8,
     /// Whether a task has used the socket. Until then `pid` is only the listener's owner.
     pub claimed: u8,
-    _pad: u8,
+    pub closer: u8,
+    /// The direction of the first data, and of the latest.
+    ways: [u8; 2],
+    _pad: [u8; 6],
 }
 
 /// How far each direction of a connection has got.
@@ -68,12 +74,16 @@ pub struct Streams {
     pub id: u64,
     /// The highest stream offset seen.
     pub offsets: [u64; 2],
-    /// The sequence numbers at those offsets.
+    pub spoken: Spoken,
+    /// The sequence numbers at the highest offsets.
     pub sequences: [u32; 2],
+    /// The offsets at which the ClientHello's record starts and ends, and its direction.
+    pub hello: [u16; 2],
+    pub hello_way: u8,
     pub protocol: u8,
     /// Whether the connection was seen from its first byte.
     pub from_start: u8,
-    _pad: [u8; 6],
+    _pad: u8,
 }
 
 /// A BTF map definition: aya's `SkStorage` cannot take `BPF_F_CLONE`.
@@ -131,6 +141,13 @@ pub fn find(sock: Object) -> Option<&'static mut Socket> {
     by_cookie(sock.read(Field::SockCookie)?)
 }
 
+/// The number of a socket's inode, while some process has it open.
+#[inline(always)]
+pub fn inode(sock: Object) -> Option<u64> {
+    let file = sock.follow(Field::SockSocket)?.follow(Field::SocketFile)?;
+    file.follow(Field::FileInode)?.read(Field::InodeNumber)
+}
+
 #[inline(always)]
 pub fn insert(sock: Object, pid: u32) -> Option<&'static mut Socket> {
     let mut socket = Socket::zeroed();
@@ -160,14 +177,49 @@ impl Socket {
             if start == received {
                 self.streams = *early;
                 self.unread_since = now();
+                self.note_data(direction::IN, early.offsets[inbound] as u32, self.unread_since);
             }
             let _ = EARLY_DATA.remove(key);
         }
         self.streams.sequences[usize::from(direction::OUT)] = sock.read(Field::TcpSendNext)?;
-        if self.namespace == setting(|settings| &settings.net_namespace) {
-            tc::track(&self.tuple, self.streams.id, self.streams.sequences[inbound]);
-        }
+        tc::track(self, self.streams.sequences[inbound]);
         Some(())
+    }
+
+    /// Whether it is in the network namespace that has the TC programs.
+    #[inline(always)]
+    pub fn is_under_tc(&self) -> bool {
+        self.namespace == setting(|settings| &settings.net_namespace)
+    }
+
+    /// Adds `len` new bytes to the burst, or begins the next with them.
+    #[inline(never)]
+    pub fn note_data(&mut self, way: u8, len: u32, time: u64) {
+        if self.burst.start == 0 {
+            self.burst.start = time;
+            self.ways[0] = match self.role {
+                role::CLIENT => direction::OUT,
+                role::SERVER => direction::IN,
+                _ => way,
+            };
+        } else if time.saturating_sub(self.burst.end) >= BURST_PAUSE_NS
+            && way == self.ways[0]
+            && way != self.ways[1]
+        {
+            if let Some(mut entry) = ring::reserve() {
+                let (socket, burst) = (self.streams.id, self.burst);
+                entry.write(Activity { kind: kind::ACTIVITY, _pad: [0; 7], socket, time, burst });
+                ring::submit(entry);
+            }
+            self.burst = Burst { start: time, ..Burst::zeroed() };
+        }
+        self.burst.end = time;
+        self.burst.bytes[usize::from(way & 1)] += u64::from(len);
+        self.ways[1] = way;
+        // An end that has only stopped sending is still there to receive.
+        if self.closer == if way == direction::IN { closer::LOCAL } else { closer::PEER } {
+            self.closer = closer::NEITHER;
+        }
     }
 
     #[inline(never)]
@@ -190,13 +242,15 @@ impl Socket {
         record.unread_ns = self.unread_ns;
         record.tuple = self.tuple;
         record.namespace = self.namespace;
-        record._pad = 0;
+        record.burst = self.burst;
+        record.closer = self.closer;
+        record._pad = [0; 3];
         record.bytes_acked = sock.read(Field::TcpBytesAcked).unwrap_or(UNKNOWN_64);
         record.bytes_received = sock.read(Field::TcpBytesReceived).unwrap_or(UNKNOWN_64);
         record.srtt_us_x8 = sock.read(Field::TcpSmoothedRtt).unwrap_or(UNKNOWN_32);
         record.retransmits = sock.read(Field::TcpRetransmits).unwrap_or(UNKNOWN_32);
         record.segments_out = sock.read(Field::TcpSegmentsOut).unwrap_or(UNKNOWN_32);
-        match tc::counts(&self.tuple, self.streams.id) {
+        match tc::counts(self) {
             Some(counts) => record.wire = *counts,
             None => record.wire = WireCounts::zeroed(),
         }

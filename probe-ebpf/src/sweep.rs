@@ -38,8 +38,7 @@ fn visit(sock: Object) -> Option<()> {
         tcp::report_if_tracked(sock, cause::SAMPLE);
         return Some(());
     }
-    let file = sock.follow(Field::SockSocket)?.follow(Field::SocketFile)?;
-    let inode: u64 = file.follow(Field::FileInode)?.read(Field::InodeNumber)?;
+    let inode = socket::inode(sock)?;
     // SAFETY: the entry is copied at once.
     let pid = *unsafe { SOCKET_OWNERS.get(inode) }?;
     match sock.read::<u8>(Field::SockState)?.into() {

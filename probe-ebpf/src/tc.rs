@@ -3,6 +3,8 @@
 //! A segment lost on its way here is retransmitted by the peer, so no probe on this host's sockets
 //! sees it. Ingress sees the hole open, and egress sees the acknowledgement that closes it.
 //! Both always return `TC_ACT_UNSPEC`, which hands the packet to the next classifier.
+//!
+//! A socket in another network namespace, as in a container, gets the same from its cgroup's hooks.
 
 use aya_ebpf::{
     bindings::{__sk_buff, BPF_F_NO_PREALLOC, TC_ACT_UNSPEC},
@@ -11,12 +13,13 @@ use aya_ebpf::{
     programs::TcContext,
 };
 use bytemuck::Zeroable;
-use pathprobe_abi::{Flow, MAX_OPEN_HOLES, Tuple, WireCounts, counter, direction, kind};
+use pathprobe_abi::{Flow, MAX_OPEN_HOLES, WireCounts, counter, direction, kind};
 
 use crate::{
     kernel::{atomic_add, now},
     packet::{self, ACK, FIN, Plain, RST, SYN, Segment, after},
     ring,
+    socket::Socket,
 };
 
 #[map]
@@ -30,32 +33,51 @@ pub const MAX_WINDOW: u32 = 1 << 30;
 
 /// Starts to follow a connection that has received up to `received`.
 #[inline(never)]
-pub fn track(tuple: &Tuple, socket: u64, received: u32) {
+pub fn track(socket: &Socket, received: u32) {
     let mut flow = Flow::zeroed();
-    (flow.socket, flow.highest, flow.acknowledged) = (socket, received, received);
-    match FLOWS.insert(tuple.key(), flow, 0) {
-        Ok(()) => atomic_add(FLOW_PORTS.get_ptr_mut(tuple.port_slot()), 1),
+    (flow.socket, flow.highest, flow.acknowledged) = (socket.streams.id, received, received);
+    match FLOWS.insert(key(socket), flow, 0) {
+        Ok(()) => count_port(socket, 1),
         Err(_) => ring::count(counter::TABLE_FULL, 1),
     }
 }
 
 #[inline(always)]
-pub fn forget(tuple: &Tuple, socket: u64) {
-    if flow_of(tuple, socket).is_some() && FLOWS.remove(tuple.key()).is_ok() {
-        atomic_add(FLOW_PORTS.get_ptr_mut(tuple.port_slot()), 1_u64.wrapping_neg());
+pub fn forget(socket: &Socket) {
+    if counts(socket).is_some() && FLOWS.remove(key(socket)).is_ok() {
+        count_port(socket, 1_u64.wrapping_neg());
     }
 }
 
 #[inline(always)]
-pub fn counts(tuple: &Tuple, socket: u64) -> Option<&'static WireCounts> {
-    flow_of(tuple, socket).map(|flow| &flow.counts)
+pub fn counts(socket: &Socket) -> Option<&'static WireCounts> {
+    // SAFETY: the entry stays readable until the program ends.
+    let flow = unsafe { FLOWS.get(key(socket)) }?;
+    // A later socket may have taken over the tuple.
+    (flow.socket == socket.streams.id).then_some(&flow.counts)
 }
 
-/// A socket in another network namespace can have the same tuple, hence the id.
+/// Follows a packet of a socket that is not under TC.
+#[inline(never)]
+pub fn follow_at_socket(socket: &Socket, segment: &Segment, way: u8) {
+    // SAFETY: as in `follow`.
+    match FLOWS.get_ptr_mut(socket.streams.id).map(|flow| unsafe { &mut *flow }) {
+        Some(flow) if way == direction::IN => arrived(flow, segment, 0),
+        Some(flow) => departed(flow, segment),
+        None => {}
+    }
+}
+
 #[inline(always)]
-fn flow_of(tuple: &Tuple, socket: u64) -> Option<&'static Flow> {
-    // SAFETY: the entry stays readable until the program ends.
-    unsafe { FLOWS.get(tuple.key()) }.filter(|flow| flow.socket == socket)
+fn key(socket: &Socket) -> u64 {
+    if socket.is_under_tc() { socket.tuple.key() } else { socket.streams.id }
+}
+
+#[inline(always)]
+fn count_port(socket: &Socket, change: u64) {
+    if socket.is_under_tc() {
+        atomic_add(FLOW_PORTS.get_ptr_mut(socket.tuple.port_slot()), change);
+    }
 }
 
 #[classifier]

@@ -5,15 +5,15 @@
 
 use aya_ebpf::{
     bindings::{
-        BPF_TCP_CLOSE, BPF_TCP_ESTABLISHED, BPF_TCP_LAST_ACK, BPF_TCP_LISTEN, BPF_TCP_SYN_RECV,
-        BPF_TCP_SYN_SENT,
+        BPF_TCP_CLOSE, BPF_TCP_CLOSE_WAIT, BPF_TCP_ESTABLISHED, BPF_TCP_FIN_WAIT1,
+        BPF_TCP_LAST_ACK, BPF_TCP_LISTEN, BPF_TCP_SYN_RECV, BPF_TCP_SYN_SENT,
     },
     macros::{btf_tracepoint, kprobe, kretprobe, map},
     maps::LruHashMap,
     programs::{BtfTracePointContext, ProbeContext, RetProbeContext},
 };
 use aya_log_ebpf::warn;
-use pathprobe_abi::{Field, cause, kind, role};
+use pathprobe_abi::{Field, cause, closer, kind, role};
 
 use crate::{
     kernel::{self, Object, now},
@@ -45,6 +45,8 @@ fn tcp_state(ctx: BtfTracePointContext) -> i32 {
             });
         }
         BPF_TCP_ESTABLISHED => _ = established(sock, old),
+        BPF_TCP_FIN_WAIT1 => _ = closing(sock, closer::LOCAL),
+        BPF_TCP_CLOSE_WAIT => _ = closing(sock, closer::PEER),
         BPF_TCP_LAST_ACK => report_if_tracked(sock, cause::FINISHED),
         BPF_TCP_CLOSE => _ = closed(sock),
         _ => {}
@@ -80,11 +82,19 @@ fn established(sock: Object, old_state: u32) -> Option<()> {
 }
 
 #[inline(always)]
+fn closing(sock: Object, closer: u8) -> Option<()> {
+    let socket = socket::find(sock)?;
+    socket.closer = closer;
+    report(socket, sock, cause::SAMPLE);
+    Some(())
+}
+
+#[inline(always)]
 fn closed(sock: Object) -> Option<()> {
     let socket = socket::find(sock)?;
     if socket.listening == 0 {
         report(socket, sock, cause::CLOSED);
-        tc::forget(&socket.tuple, socket.streams.id);
+        tc::forget(socket);
     }
     Some(())
 }

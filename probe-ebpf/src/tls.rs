@@ -1,26 +1,27 @@
 //! Plaintext at a TLS library's read and write functions.
 //!
-//! A connection is known by its client random and its role, both read from the `SSL` structure.
+//! A connection is known by its client random and its role, both read from the library's structure.
 //! The ClientHello on a socket shows the same two things, and that is what binds the two: it holds
 //! with memory BIOs, across threads and forks, and when an `SSL *` or a descriptor is reused.
 
-use core::ffi::c_void;
-
 use aya_ebpf::{
     EbpfContext,
-    bindings::{BPF_ANY, BPF_NOEXIST},
-    helpers::{bpf_get_attach_cookie, bpf_get_current_pid_tgid, bpf_probe_read_user, generated},
+    bindings::{BPF_ANY, BPF_NOEXIST, pt_regs},
+    helpers::{bpf_get_attach_cookie, bpf_get_current_pid_tgid},
     macros::{map, uprobe, uretprobe},
     maps::{Array, LruHashMap},
     programs::{ProbeContext, RetProbeContext},
 };
 use aya_log_ebpf::debug;
 use bytemuck::Zeroable;
-use pathprobe_abi::{Chunk, MAX_TLS_SITES, MISSING, SslMember, TlsSite, counter, direction, kind};
+use pathprobe_abi::{
+    Chunk, MAX_TLS_SITES, MISSING, SslMember, TlsSite, counter, direction, kind, source,
+};
 
 use crate::{
-    kernel::{self, now},
-    ring::{self, Source},
+    bulk::{self, Spoken},
+    kernel::{self, now, read_user},
+    ring::{self, UserMemory},
     scope,
 };
 
@@ -40,7 +41,8 @@ static TLS_STREAMS: LruHashMap<StreamKey, Stream> = LruHashMap::with_max_entries
 #[repr(C)]
 struct Call {
     ssl: u64,
-    /// 0 once the call has returned.
+    /// Cleared when the call returns.
+    is_running: u64,
     buffer: u64,
     count: u64,
     entered: u64,
@@ -52,41 +54,38 @@ struct Call {
 
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
-struct StreamKey {
+pub struct StreamKey {
     /// The second half: TLS 1.2 may put a time in the first.
-    random: [u64; 2],
-    is_server: u64,
+    pub random: [u64; 2],
+    pub known_by: u64,
 }
 
+/// Whose random a [`StreamKey`] holds.
+pub mod known_by {
+    pub const HELLO_SENT: u64 = 0;
+    pub const HELLO_RECEIVED: u64 = 1;
+    pub const SERVER_HELLO_SENT: u64 = 2;
+    /// None: it holds a pid and an address.
+    pub const ADDRESS: u64 = 3;
+}
+
+#[derive(Zeroable)]
 #[repr(C)]
-struct Stream {
+pub struct Stream {
     id: u64,
     socket: u64,
     offsets: [u64; 2],
+    spoken: Spoken,
 }
 
-#[derive(Clone, Copy)]
-struct UserMemory(u64);
-
-impl Source for UserMemory {
-    const MAX: usize = usize::MAX;
-
-    #[inline(always)]
-    unsafe fn copy(self, skip: u64, to: *mut c_void, len: u32) -> bool {
-        // SAFETY: the caller gives room for `len` bytes, and the helper checks the source.
-        unsafe { generated::bpf_probe_read_user(to, len, (self.0 + skip) as *const c_void) == 0 }
-    }
-}
-
-/// Notes the socket on which a ClientHello was seen.
+/// Notes the socket on which a hello was seen.
 ///
-/// A TCP proxy in scope repeats the hello on two more sockets. The true client is the first to
-/// send it, and the true server is the last to receive it.
+/// A TCP proxy in scope repeats the hello on two more sockets. The true sender is the first to send
+/// it, and the true receiver is the last to receive it.
 #[inline(always)]
-pub fn bind(random: [u64; 2], is_server: bool, socket: u64) {
-    let key = StreamKey { random, is_server: is_server.into() };
-    let stream = Stream { id: kernel::new_id(), socket, offsets: [0; 2] };
-    let mode = if is_server { BPF_ANY } else { BPF_NOEXIST };
+pub fn bind(key: &StreamKey, socket: u64) {
+    let stream = Stream { id: kernel::new_id(), socket, ..Stream::zeroed() };
+    let mode = if key.known_by == known_by::HELLO_RECEIVED { BPF_ANY } else { BPF_NOEXIST };
     let _ = TLS_STREAMS.insert(key, stream, mode.into());
 }
 
@@ -115,7 +114,7 @@ fn enter(ctx: &ProbeContext) -> Option<()> {
     let call = call_at(frame).or_else(|| {
         TLS_CALLS.insert(frame, Call::zeroed(), 0).ok().and_then(|()| call_at(frame))
     })?;
-    (call.ssl, call.buffer, call.site) = (ssl, buffer, index);
+    (call.is_running, call.ssl, call.buffer, call.site) = (1, ssl, buffer, index);
     call.count = if site.count_argument == 3 { fourth } else { fifth };
     // A write is stamped at entry, so that it comes before the answer to it.
     call.entered = if site.direction == direction::OUT { now() } else { 0 };
@@ -125,24 +124,37 @@ fn enter(ctx: &ProbeContext) -> Option<()> {
 /// Copies at the return, when it is known how many bytes the call took or gave.
 #[uretprobe]
 fn tls_return(ctx: RetProbeContext) -> u32 {
+    // Returning has popped the return address.
+    leave(&ctx, ctx.regs, 8);
+    0
+}
+
+/// The same at a `ret` instruction, where a uretprobe would not be safe.
+#[uprobe]
+fn tls_return_site(ctx: ProbeContext) -> u32 {
+    leave(&ctx, ctx.regs, 0);
+    0
+}
+
+#[inline(always)]
+fn leave(ctx: &impl EbpfContext, regs: *mut pt_regs, popped: u64) {
     if !scope::holds_current_task() {
-        return 0;
+        return;
     }
-    let (thread, result): (u64, i32) = (bpf_get_current_pid_tgid(), ctx.ret());
-    // SAFETY: `regs` is the program's context. Returning has popped the return address.
-    let call = call_at(frame(thread, unsafe { (*ctx.regs).rsp } - 8));
-    let Some(call) = call.filter(|call| call.buffer != 0) else {
-        if result > 0 && armed_site(&ctx).is_some() {
+    // SAFETY: `regs` is the program's context.
+    let (result, stack) = unsafe { ((*regs).rax as i32, (*regs).rsp - popped) };
+    let thread = bpf_get_current_pid_tgid();
+    let Some(call) = call_at(frame(thread, stack)).filter(|call| call.is_running != 0) else {
+        if result > 0 && armed_site(ctx).is_some() {
             ring::count(counter::TABLE_FULL, 1);
         }
-        return 0;
+        return;
     };
     if result > 0 && capture(call, result as u64, scope::pid_of_thread(thread)).is_none() {
         ring::count(counter::COPY_FAILED, 1);
-        debug!(&ctx, "cannot read the SSL structure of pid {}", scope::current_pid());
+        debug!(ctx, "cannot read the TLS structure of pid {}", scope::current_pid());
     }
-    call.buffer = 0;
-    0
+    call.is_running = 0;
 }
 
 /// A thread and a depth of its stack, which tells nested calls apart, as in TLS over a TLS proxy.
@@ -159,7 +171,7 @@ fn call_at(frame: u64) -> Option<&'static mut Call> {
 }
 
 #[inline(always)]
-fn armed_site(ctx: &impl EbpfContext) -> Option<(u64, &'static TlsSite)> {
+pub fn armed_site(ctx: &impl EbpfContext) -> Option<(u64, &'static TlsSite)> {
     // SAFETY: the pointer is the program's context.
     let index = unsafe { bpf_get_attach_cookie(ctx.as_ptr()) };
     Some((index, TLS_SITES.get(index as u32).filter(|site| site.armed != 0)?))
@@ -169,53 +181,60 @@ fn armed_site(ctx: &impl EbpfContext) -> Option<(u64, &'static TlsSite)> {
 fn capture(call: &mut Call, result: u64, pid: u32) -> Option<()> {
     let site = TLS_SITES.get(call.site as u32)?;
     let len = if site.count_argument == 0 { result } else { read_user(call.count)? };
-    if len == 0 {
+    let is_queued =
+        site.corked != MISSING && read_user::<u8>(call.ssl + u64::from(site.corked))? != 0;
+    if len == 0 || is_queued {
         return Some(());
     }
-    let stream = stream_of(site, call)?;
-    let position = &mut stream.offsets[usize::from(site.direction & 1)];
-    let offset = *position;
-    *position += len;
-    let head = Chunk {
-        kind: kind::CHUNK,
-        direction: site.direction,
-        tls: 1,
-        _pad: 0,
-        len: 0,
-        time: if call.entered != 0 { call.entered } else { now() },
-        stream: stream.id,
-        socket: stream.socket,
-        offset,
-        opposite: stream.offsets[usize::from(!site.direction & 1)],
-        outstanding: 0,
-        pid,
-    };
-    ring::send_bytes(&head, UserMemory(call.buffer), len);
-    Some(())
-}
-
-/// The stream of an `SSL *`. One whose hello was not seen is bound to no socket.
-#[inline(always)]
-fn stream_of(site: &TlsSite, call: &mut Call) -> Option<&'static mut Stream> {
     let [first, second]: [u64; 2] = read_user(address_of(site.client_random, call.ssl)? + 16)?;
     // While the random stays the same, so does the role.
     if (call.known_ssl, call.known.random[0], call.known.random[1]) != (call.ssl, first, second) {
-        let is_server = read_user::<u8>(address_of(site.is_server, call.ssl)?)? != 0;
-        call.known = StreamKey { random: [first, second], is_server: is_server.into() };
+        let role = read_user::<u8>(address_of(site.is_server, call.ssl)?)? & site.server_mask;
+        let known_by = if role == 0 { known_by::HELLO_SENT } else { known_by::HELLO_RECEIVED };
+        call.known = StreamKey { random: [first, second], known_by };
         call.known_ssl = call.ssl;
     }
-    let key = &call.known;
+    let time = if call.entered != 0 { call.entered } else { now() };
+    stream(&call.known)?.send(site.direction, time, pid, call.buffer, len);
+    Some(())
+}
+
+/// A connection whose hello was not seen gets a stream that is bound to no socket.
+#[inline(always)]
+pub fn stream(key: &StreamKey) -> Option<&'static mut Stream> {
     let stream = match TLS_STREAMS.get_ptr_mut(key) {
         Some(stream) => stream,
         None => {
-            let unbound = Stream { id: kernel::new_id(), socket: 0, offsets: [0; 2] };
+            let unbound = Stream { id: kernel::new_id(), ..Stream::zeroed() };
             let _ = TLS_STREAMS.insert(key, unbound, BPF_NOEXIST.into());
             TLS_STREAMS.get_ptr_mut(key)?
         }
     };
-    // SAFETY: the entry stays valid until the program ends, and OpenSSL allows only one call at a
-    // time on a connection.
+    // SAFETY: the entry stays valid until the program ends, and every library allows only one call
+    // at a time in each direction of a connection.
     Some(unsafe { &mut *stream })
+}
+
+impl Stream {
+    #[inline(always)]
+    pub fn send(&mut self, way: u8, time: u64, pid: u32, buffer: u64, len: u64) {
+        let position = &mut self.offsets[usize::from(way & 1)];
+        let offset = *position;
+        *position += len;
+        let head = Chunk {
+            kind: kind::CHUNK,
+            direction: way,
+            source: source::TLS,
+            time,
+            stream: self.id,
+            socket: self.socket,
+            offset,
+            opposite: self.offsets[usize::from(!way & 1)],
+            pid,
+            ..Chunk::zeroed()
+        };
+        bulk::send_unless_skipped(&head, UserMemory(buffer), len, &mut self.spoken);
+    }
 }
 
 #[inline(always)]
@@ -225,10 +244,4 @@ fn address_of(member: SslMember, ssl: u64) -> Option<u64> {
         pointer => read_user(ssl + u64::from(pointer))?,
     };
     Some(base + u64::from(member.offset))
-}
-
-#[inline(always)]
-fn read_user<T>(address: u64) -> Option<T> {
-    // SAFETY: the helper checks the address, and every `T` read here is plain integers.
-    unsafe { bpf_probe_read_user(address as *const T) }.ok()
 }

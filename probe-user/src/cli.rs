@@ -27,10 +27,12 @@ pub struct Cli {
 pub enum Command {
     /// Check that this machine can record, and say what is missing
     Doctor(Format),
-    /// Record a command, running processes or a cgroup
+    /// Record a command, running processes, a cgroup, a unit, a container or the host
     #[command(override_usage = "pathprobe record [OPTIONS] -- COMMAND...\n       \
-        pathprobe record [OPTIONS] --pid N\n       pathprobe record [OPTIONS] --cgroup PATH")]
+        pathprobe record [OPTIONS] <--pid N | --cgroup PATH | --unit NAME | --container ID | --host>")]
     Record(Record),
+    /// Read a pcap or pcapng file as a recording. It needs no root
+    Import(Import),
     /// List pathways, oldest first
     List(List),
     /// Show one pathway as a waterfall
@@ -67,8 +69,20 @@ pub struct Record {
     /// Watch packets only on these interfaces [default: all, as they appear]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub interfaces: Option<Vec<String>>,
+    /// Do not look for MCP on pipes, which costs every system call on the host a little
+    #[arg(long)]
+    pub no_stdio: bool,
     #[command(flatten)]
     pub scope: Scope,
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// From tcpdump or Wireshark, gzipped or not. `-` is standard input
+    pub file: PathBuf,
+    /// Whether messages are stored. Pathways are linked either way [default: full]
+    #[arg(long)]
+    pub content: Option<Content>,
 }
 
 #[derive(Args)]
@@ -80,6 +94,15 @@ pub struct Scope {
     /// Record a cgroup and those below it, until Ctrl-C
     #[arg(long, value_name = "PATH")]
     pub cgroup: Option<PathBuf>,
+    /// Record a running systemd unit, also after it restarts, until Ctrl-C
+    #[arg(long, value_name = "NAME")]
+    pub unit: Option<String>,
+    /// Record a running container, by its name, its id or the start of that, until Ctrl-C
+    #[arg(long, value_name = "ID")]
+    pub container: Option<String>,
+    /// Record every process on this host, until Ctrl-C
+    #[arg(long)]
+    pub host: bool,
     /// Run this and record it, with all that it starts
     #[arg(last = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,

@@ -28,7 +28,9 @@ pub struct Config {
     pub store: Option<PathBuf>,
     pub content: Content,
     pub interfaces: Option<Vec<String>>,
+    pub stdio: Option<bool>,
     tc: Tc,
+    returns: Returns,
     agents: Vec<Agent>,
     redact: Redact,
     limits: Limits,
@@ -41,6 +43,14 @@ enum Tc {
     #[default]
     Auto,
     Netlink,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Returns {
+    #[default]
+    Auto,
+    Sites,
 }
 
 #[derive(Deserialize)]
@@ -67,7 +77,9 @@ struct Limits {
     body: Option<Size>,
     content: Option<Size>,
     buffers: Option<Size>,
+    expansion: Option<NonZeroUsize>,
     connections: Option<NonZeroUsize>,
+    streams: Option<NonZeroUsize>,
     link_seconds: Option<NonZeroU32>,
 }
 
@@ -94,6 +106,8 @@ impl Config {
         pathprobe_capture::Options {
             ring_bytes: self.limits.ring.map_or(DEFAULT_RING, |RingSize(bytes)| bytes) as u32,
             interfaces: self.interfaces.clone(),
+            stdio: self.stdio.unwrap_or(true),
+            return_sites: self.returns == Returns::Sites,
             tc: match self.tc {
                 Tc::Auto => TcMode::Auto,
                 Tc::Netlink => TcMode::Netlink,
@@ -110,6 +124,8 @@ impl Config {
             // The margin is cut off after scrubbing, with any key that the decoder cut in half.
             content_bytes: self.content_limit() + 64 * KIB,
             buffer_bytes: bytes(limits.buffers, default.buffer_bytes),
+            expansion: limits.expansion.map_or(default.expansion, NonZeroUsize::get),
+            streams: limits.streams.map_or(default.streams, NonZeroUsize::get),
             connections: limits.connections.map_or(default.connections, NonZeroUsize::get),
         }
     }

@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod config;
+mod describe;
 mod location;
 mod pipeline;
 mod signals;

@@ -1,6 +1,6 @@
 //! The only place where the stages meet.
 //!
-//! - The calling thread drains the ring and decodes.
+//! - The calling thread drains the ring, or reads a file, and decodes.
 //! - The store thread scrubs, names the agent, links and writes.
 //!
 //! The queue between them is bounded. If the disk is slow the ring fills, and that loss is counted.
@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
-use pathprobe_capture::{Reader, boot_time};
+use pathprobe_capture::{Reader, boot_time, pcap::Capture};
 use pathprobe_decode::{Decoded, Decoder};
 use pathprobe_model::{Anchor, BootTime, Run, Status};
 use pathprobe_pathway::{Agents, Linker};
@@ -22,20 +22,34 @@ use pathprobe_store::{Batch, Scrubber, Store, drop_content, limit_content};
 use crate::{config::Config, location::Location, terminal};
 
 const QUEUE: usize = 1024;
-/// Records read before signals and timers get their turn.
-const RECORDS_PER_TURN: usize = 50_000;
+/// Records read before signals and timers get their turn, and the kernel is told what to skip.
+const RECORDS_PER_TURN: usize = 1024;
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 /// The wall clock may drift this far from the last anchor before a new one is written.
 const MAX_DRIFT: Duration = Duration::from_millis(10);
 
+/// From the kernel's ring to the store.
 pub struct Pipeline {
     reader: Reader,
     decoder: Decoder,
     anchor: Anchor,
     next_status: BootTime,
+    sink: Sink,
+}
+
+/// Where a run is to be written, and what it starts as.
+pub struct Destination {
+    pub store: Store,
+    pub location: Location,
+    pub run: Run,
+    pub scrubber: Scrubber,
+}
+
+/// The way to the store thread.
+struct Sink {
     queue: SyncSender<Item>,
     writer: JoinHandle<Result<Run>>,
-    pub run: u64,
+    run: u64,
 }
 
 enum Item {
@@ -53,14 +67,80 @@ struct Writer {
 }
 
 impl Pipeline {
-    pub fn start(
-        reader: Reader,
-        (mut store, location): (Store, Location),
-        mut run: Run,
-        scrubber: Scrubber,
-        config: &Config,
-    ) -> Result<Pipeline> {
+    pub fn start(reader: Reader, destination: Destination, config: &Config) -> Result<Pipeline> {
         let anchor = read_clocks();
+        let (decoder, sink) =
+            (Decoder::new(config.decode_limits()), Sink::start(destination, anchor, config)?);
+        Ok(Pipeline { reader, decoder, anchor, next_status: anchor.boot, sink })
+    }
+
+    /// Moves what the ring has through the stages. Returns whether the ring is now empty.
+    /// `attached` adds what the probes' side knows to a status.
+    pub fn pump(&mut self, attached: impl FnOnce(&mut Status)) -> bool {
+        let drained = self.reader.drain(RECORDS_PER_TURN, |event| self.decoder.handle(event));
+        for (stream, direction, skip) in self.decoder.take_skips() {
+            self.reader.skip(stream, direction, skip);
+        }
+        self.decoder.advance(drained.up_to, &mut |decoded| self.sink.send(Item::Decoded(decoded)));
+
+        let clocks = read_clocks();
+        if self.anchor.wall_time(clocks.boot).duration_until(clocks.wall).unsigned_abs() > MAX_DRIFT
+        {
+            self.anchor = clocks;
+            self.sink.send(Item::Anchor(clocks));
+        }
+        if clocks.boot >= self.next_status {
+            self.next_status = clocks.boot + STATUS_INTERVAL;
+            self.sink.send(Item::Status(Box::new(self.status(attached)), None));
+        }
+        drained.is_empty
+    }
+
+    /// Stores all that is left, once the probes are detached. Returns the run's number and record.
+    pub fn finish(mut self, attached: &Status) -> Result<(u64, Run)> {
+        let attached = |status: &mut Status| status.set_attachments(attached);
+        while !self.pump(attached) {}
+        self.decoder.finish(&mut |decoded| self.sink.send(Item::Decoded(decoded)));
+        let status = self.status(attached);
+        self.sink.finish(status, Timestamp::now())
+    }
+
+    fn status(&self, attached: impl FnOnce(&mut Status)) -> Status {
+        let mut status = self.decoder.status();
+        self.reader.report(&mut status);
+        attached(&mut status);
+        status
+    }
+}
+
+/// Stores a capture file as a run. Its times are already those of the wall clock.
+pub fn import(
+    capture: &mut Capture,
+    destination: Destination,
+    config: &Config,
+) -> Result<(u64, Run)> {
+    let anchor = Anchor { boot: BootTime(0), wall: Timestamp::UNIX_EPOCH };
+    let (mut decoder, sink) =
+        (Decoder::new(config.decode_limits()), Sink::start(destination, anchor, config)?);
+    let mut emit = |decoded| sink.send(Item::Decoded(decoded));
+    while capture.next(&mut |event| decoder.handle(event)) {
+        decoder.take_skips().for_each(drop);
+        decoder.advance(capture.summary.latest, &mut emit);
+    }
+    decoder.finish(&mut emit);
+
+    let (summary, mut status) = (&capture.summary, decoder.status());
+    status.lost_bytes = summary.truncated_bytes;
+    status.add_loss("snapshot_length", summary.truncated_packets);
+    status.add_loss("packet_not_read", summary.unreadable_packets);
+    status.add_loss("link_type", summary.unknown_links.values().sum());
+    summary.stopped.into_iter().for_each(|reason| status.add_loss(reason, 1));
+    sink.finish(status, Timestamp::now())
+}
+
+impl Sink {
+    fn start(destination: Destination, anchor: Anchor, config: &Config) -> Result<Sink> {
+        let Destination { mut store, location, mut run, scrubber } = destination;
         scrubber.text(&mut run.scope);
         let number = store.begin_run(&run, anchor)?;
         let writer = Writer {
@@ -80,53 +160,19 @@ impl Pipeline {
                 format!("the recording in {} is not whole", location.directory.display())
             })
         };
-        Ok(Pipeline {
-            reader,
-            decoder: Decoder::new(config.decode_limits()),
-            anchor,
-            next_status: anchor.boot,
-            queue,
-            writer: thread::Builder::new().name("store".to_owned()).spawn(write)?,
-            run: number,
-        })
+        let writer = thread::Builder::new().name("store".to_owned()).spawn(write)?;
+        Ok(Sink { queue, writer, run: number })
     }
 
-    /// Moves what the ring has through the stages. Returns whether the ring is now empty.
-    /// `attached` adds what the probes' side knows to a status.
-    pub fn pump(&mut self, attached: impl FnOnce(&mut Status)) -> bool {
-        let drained = self.reader.drain(RECORDS_PER_TURN, |event| self.decoder.handle(event));
-        // A failed writer has said why, and `finish` returns its error.
-        self.decoder
-            .advance(drained.up_to, &mut |decoded| _ = self.queue.send(Item::Decoded(decoded)));
-
-        let clocks = read_clocks();
-        if self.anchor.wall_time(clocks.boot).duration_until(clocks.wall).unsigned_abs() > MAX_DRIFT
-        {
-            self.anchor = clocks;
-            let _ = self.queue.send(Item::Anchor(clocks));
-        }
-        if clocks.boot >= self.next_status {
-            self.next_status = clocks.boot + STATUS_INTERVAL;
-            self.send_status(attached, None);
-        }
-        drained.is_empty
+    /// A failed writer has said why, and `finish` returns its error.
+    fn send(&self, item: Item) {
+        let _ = self.queue.send(item);
     }
 
-    /// Stores all that is left, once the probes are detached, and returns the run's final record.
-    pub fn finish(mut self, attached: &Status) -> Result<Run> {
-        let attached = |status: &mut Status| status.set_attachments(attached);
-        while !self.pump(attached) {}
-        self.decoder.finish(&mut |decoded| _ = self.queue.send(Item::Decoded(decoded)));
-        self.send_status(attached, Some(Timestamp::now()));
+    fn finish(self, status: Status, ended: Timestamp) -> Result<(u64, Run)> {
+        self.send(Item::Status(Box::new(status), Some(ended)));
         drop(self.queue);
-        self.writer.join().map_err(|_| anyhow!("the store thread failed"))?
-    }
-
-    fn send_status(&self, attached: impl FnOnce(&mut Status), ended: Option<Timestamp>) {
-        let mut status = self.decoder.status();
-        self.reader.report(&mut status);
-        attached(&mut status);
-        let _ = self.queue.send(Item::Status(Box::new(status), ended));
+        Ok((self.run, self.writer.join().map_err(|_| anyhow!("the store thread failed"))??))
     }
 }
 
@@ -174,6 +220,7 @@ impl Writer {
             }
             Item::Decoded(Decoded::Connection(mut connection)) => {
                 connection.process.iter_mut().for_each(|process| self.scrubber.process(process));
+                connection.server_name.iter_mut().for_each(|name| self.scrubber.text(name));
                 batch.add_connection(&connection)
             }
             Item::Anchor(anchor) => batch.add_anchor(anchor),

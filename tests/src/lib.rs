@@ -3,6 +3,7 @@
 //! pathprobe's probes read plaintext, and a uprobe traps every process that maps its file. So all
 //! of them run in a [`Sandbox`], where they can touch no other process.
 
+mod cgroup;
 mod link;
 mod program;
 mod recording;
@@ -10,10 +11,11 @@ mod sandbox;
 
 use std::path::{Path, PathBuf};
 
+pub use cgroup::Cgroup;
 pub use link::{FAR, FAR_V6, Link, NEAR_INTERFACE, Way};
 pub use program::{Finished, Program, wait_until};
 pub use recording::{Recorder, Recording};
-pub use sandbox::{Cgroup, Sandbox};
+pub use sandbox::Sandbox;
 
 /// Set in a test guest, where a test may change the whole machine.
 pub const GUEST_VARIABLE: &str = "PATHPROBE_TEST_GUEST";

@@ -84,8 +84,13 @@ impl Link<'_> {
 
     /// Starts a server on the far host.
     pub fn serve(&self, line: Vec<String>) -> Result<Program> {
+        self.sandbox.serve(&self.on_far_host(line))
+    }
+
+    /// The command line that runs `line` there.
+    pub fn on_far_host(&self, line: Vec<String>) -> Vec<String> {
         let enter = ["nsenter".to_owned(), format!("--net=/proc/{}/ns/net", self.far.pid())];
-        self.sandbox.serve(&enter.into_iter().chain(line).collect::<Vec<_>>())
+        enter.into_iter().chain(line).collect()
     }
 
     fn run_in(&self, pid: u32, lines: &str) -> Result<String> {

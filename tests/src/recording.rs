@@ -56,12 +56,18 @@ impl Recorder<'_> {
     }
 
     pub fn finish(self) -> Result<Recording> {
-        let (sandbox, output) = (self.sandbox, self.program.finish()?.succeeded()?);
+        Recording::read(self.sandbox, self.program.finish()?.succeeded()?)
+    }
+}
+
+impl Recording {
+    /// The latest run. `output` is that of the command that made it.
+    pub fn read(sandbox: &Sandbox, output: Finished) -> Result<Recording> {
         let status = sandbox.status()?;
         for library in status["libraries"].as_array().context("no libraries")? {
             let path = Path::new(library["path"].as_str().context("no path")?);
             ensure!(
-                sandbox.is_private(path),
+                sandbox.is_private(path) || status["scope"] == "host",
                 "{} was probed, and is not a private copy",
                 path.display()
             );
@@ -80,9 +86,11 @@ impl Recorder<'_> {
             connections: serde_json::from_value(connections)?,
         })
     }
-}
 
-impl Recording {
+    pub fn steps_of(&self, kind: &str) -> Vec<&Value> {
+        self.steps().into_iter().filter(|step| step["kind"] == kind).collect()
+    }
+
     /// Every step, in order of start.
     pub fn steps(&self) -> Vec<&Value> {
         let mut steps: Vec<&Value> = self

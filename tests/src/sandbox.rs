@@ -21,7 +21,8 @@ use tempfile::TempDir;
 use crate::{Finished, Program, built, on_path, program::wait_until, script, tools};
 
 const LIBRARY_DIRECTORIES: [&str; 3] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
-const NAMES: &str = "subjectAltName=IP:127.0.0.1,IP:::1,IP:198.51.100.2,IP:2001:db8:2::2";
+const TLS_LIBRARIES: [&str; 2] = ["libssl.so.", "libgnutls.so."];
+const NAMES: &str = "subjectAltName=DNS:localhost,IP:127.0.0.1,IP:::1,IP:198.51.100.2,IP:2001:db8:2::2";
 
 pub struct Sandbox {
     /// A tmpfs, and the working directory of all that runs here.
@@ -46,8 +47,9 @@ impl Sandbox {
         let sandbox = Sandbox { directory, private: RefCell::default() };
 
         let entries = LIBRARY_DIRECTORIES.iter().flat_map(fs::read_dir).flatten().flatten();
-        let libraries =
-            entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("libssl.so."));
+        let libraries = entries.filter(|entry| {
+            TLS_LIBRARIES.iter().any(|start| entry.file_name().to_string_lossy().starts_with(start))
+        });
         for path in libraries.map(|entry| entry.path()).chain(python_files()?.iter().cloned()) {
             sandbox.make_private(&path)?;
         }
@@ -63,6 +65,29 @@ impl Sandbox {
     pub fn with_node(self) -> Result<Sandbox> {
         self.make_private(&on_path("node").context("node is not installed")?)?;
         Ok(self)
+    }
+
+    /// The command line for a private copy of one build of the Go workloads.
+    pub fn go(&self, build: &str, scenario: &str) -> Result<Vec<String>> {
+        let copy = self.path(&format!("go-{build}"));
+        if !copy.exists() {
+            fs::copy(tools().join("go-workloads").join(build), &copy).context("it is not built")?;
+        }
+        Ok([copy.display().to_string()].into_iter().chain(scenario.split(' ').map(str::to_owned)).collect())
+    }
+
+    /// HTTP/2, downloads and a forward proxy, in front of the model server. Its program is a copy
+    /// that no recording probes.
+    pub fn gateway(&self) -> Result<[Program; 2]> {
+        fs::copy(tools().join("go-workloads/debian-plain"), self.path("gateway"))?;
+        Ok([self.model_server()?, self.serve(&["./gateway", "gateway"])?])
+    }
+
+    /// Starts a server that does not say when it is ready, and waits until it listens.
+    pub fn serve_on(&self, port: u16, line: &[impl AsRef<OsStr>]) -> Result<Program> {
+        let server = self.start(line)?;
+        wait_until("the server listens", || Ok(std::net::TcpStream::connect(("127.0.0.1", port)).ok()))?;
+        Ok(server)
     }
 
     pub fn make_private(&self, path: &Path) -> Result<()> {
@@ -97,7 +122,9 @@ impl Sandbox {
     pub fn command(&self, line: &[impl AsRef<OsStr>]) -> Command {
         let mut command = Command::new(&line[0]);
         command.args(&line[1..]).current_dir(self.directory.path()).env_clear();
-        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        // A test may put stand-ins in `bin`.
+        let path = std::env::var("PATH").unwrap_or_default();
+        command.env("PATH", format!("{}:{path}", self.path("bin").display()));
         for name in ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"] {
             command.env(name, self.path("cert.pem"));
         }
@@ -164,37 +191,4 @@ fn python_files() -> Result<&'static [PathBuf]> {
         path.contains("/libssl") || path.contains("/libpython") || path.contains("/_ssl.")
     });
     Ok(FILES.get_or_init(|| libraries.map(PathBuf::from).chain([python]).collect()))
-}
-
-/// An empty cgroup below this process's own.
-pub struct Cgroup(pub PathBuf);
-
-impl Cgroup {
-    pub fn new(sandbox: &Sandbox) -> Result<Cgroup> {
-        let mount =
-            sandbox.sh("findmnt --noheadings --first-only --types cgroup2 --output TARGET")?;
-        let table = fs::read_to_string("/proc/self/cgroup")?;
-        let own = table
-            .lines()
-            .find_map(|line| line.strip_prefix("0::/"))
-            .context("there is no cgroup v2")?;
-        let name = sandbox.directory.path().file_name().context("the sandbox has no name")?;
-        let directory = Path::new(mount.trim()).join(own).join(name);
-        fs::create_dir(&directory)?;
-        Ok(Cgroup(directory))
-    }
-
-    /// The command line that runs `line` in this cgroup.
-    pub fn running(&self, line: Vec<String>) -> Vec<String> {
-        let join =
-            ["sh", "-ec", r#"echo $$ > "$0/cgroup.procs"; exec "$@""#, &self.0.to_string_lossy()];
-        join.map(str::to_owned).into_iter().chain(line).collect()
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::write(self.0.join("cgroup.kill"), "1");
-        let _ = wait_until("the cgroup is empty", || Ok(fs::remove_dir(&self.0).ok()));
-    }
 }

@@ -1,9 +1,12 @@
 """Model calls through CPython's ssl module. Each function is a scenario; each call is reported."""
 
 import asyncio
+import ctypes
 import os
 import signal
+import socket
 import ssl
+import struct
 import subprocess
 import sys
 
@@ -16,8 +19,8 @@ def every_form(host="127.0.0.1"):
     for tls in (True, False):
         client = Client.connect(host, tls)
         for stream in (True, False):
-            for packed in (False, True):
-                report(**client.call(f"form {stream} {packed}", stream=stream, gzip=packed))
+            for packed in ("", "gzip"):
+                report(**client.call(f"form {stream} {packed}", stream=stream, encoding=packed))
         total += client.bytes
     report(bytes=total)
 
@@ -125,6 +128,77 @@ def relay(lossy_host):
         await asyncio.gather(*asks)
 
     asyncio.run(main())
+
+
+def when_asked():
+    """Has its TLS library loaded, and makes a call on a new connection each time it is nudged."""
+    ssl.create_default_context()
+    report(waiting=True)
+    for _ in sys.stdin:
+        report(**Client.connect().call("when asked"))
+
+
+def hanging_up():
+    """Gives up on one stream, and stops sending before another has been answered."""
+    for tls in (True, False):
+        client = Client.connect(tls=tls)
+        client.send(request("cancelled", words=1000, pause_ms=20))
+        client.take(delimiter=b"-1-")
+        client.channel.close()
+    client = Client.connect(tls=False)
+    client.send(request("half closed", think_ms=50))
+    client.channel.shutdown(socket.SHUT_WR)
+    report(**client.response())
+
+
+def through_a_tunnel():
+    """Two conversations of two turns share a CONNECT tunnel and a stale trace context."""
+    channel = socket.create_connection(("127.0.0.1", 3128))
+    channel.sendall(b"CONNECT localhost:8443 HTTP/1.1\r\nHost: localhost:8443\r\n\r\n")
+    assert b" 200 " in channel.recv(4096)
+    context = ssl.create_default_context(cafile="cert.pem")
+    client = Client(context.wrap_socket(channel, server_hostname="localhost"))
+    stale = f"traceparent: 00-{'ab' * 16}-{'cd' * 8}-01\r\n"
+    histories = [[{"role": "user", "content": topic}] for topic in ("tides", "taxes")]
+    for history in histories * 2:
+        answer = client.call(history, headers=stale)
+        report(**answer)
+        history += [{"role": "assistant", "content": answer["text"]}]
+        history += [{"role": "user", "content": "go on"}]
+
+
+def commands():
+    """Runs what the model asks for, and other commands that end in each way."""
+    line = "echo first; sleep 0.2; /bin/true"
+    Client.connect().call("act", tools=[["shell", {"command": line}]])
+    subprocess.run(line, shell=True, check=True)
+    subprocess.run(["sh", "-c", "exit 3"], check=False)
+    subprocess.run(["sh", "-c", "kill -TERM $$"], check=False)
+    subprocess.run(["timeout", "5", "env", "true", "--api-key", "two words", "-u", "me:hunter2"])
+    subprocess.run(["true", *["long word"] * 5000], check=True)
+
+
+def under_seccomp():
+    """Has a filter that kills it for the system call that a uretprobe's trampoline makes."""
+    load, jump_if_equal, result, kill, allow = 0x20, 0x15, 0x06, 0x80000000, 0x7FFF0000
+    rules = [(load, 0, 0, 0), (jump_if_equal, 0, 1, 335), (result, 0, 0, kill)]
+    rules += [(result, 0, 0, allow)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    program = struct.pack("HP", len(rules), ctypes.addressof(code))
+    set_seccomp, filter_mode = 22, 2
+    assert ctypes.CDLL(None).prctl(set_seccomp, filter_mode, program, 0, 0) == 0
+    every_form()
+
+
+def bundled_curl():
+    """pycurl's wheel has its own libcurl and libssl."""
+    import pycurl
+
+    curl = pycurl.Curl()
+    curl.setopt(pycurl.URL, "https://127.0.0.1:8443/v1/chat/completions")
+    curl.setopt(pycurl.CAINFO, "cert.pem")
+    curl.setopt(pycurl.POSTFIELDS, '{"model": "m", "stream": true, "messages": []}')
+    report(**parse(curl.perform_rb()))
 
 
 def across_clock_step():

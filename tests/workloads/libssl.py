@@ -8,6 +8,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from client import Client, report, request, run_scenario
 
 WANT_READ, WANT_WRITE = 2, 3
+SO_MAX_PACING_RATE, UNLIMITED = 47, -1
 
 
 class Tls:
@@ -42,7 +43,9 @@ class Tls:
         while (result := function(self.ssl, buffer, *rest)) <= 0:
             error = self.library.SSL_get_error(self.ssl, result)
             assert error in (WANT_READ, WANT_WRITE), error
-            self.retries += error == WANT_WRITE
+            if error == WANT_WRITE:
+                self.retries += 1
+                self.socket.setsockopt(socket.SOL_SOCKET, SO_MAX_PACING_RATE, UNLIMITED)
             waiting = ([self.socket], []) if error == WANT_READ else ([], [self.socket])
             select.select(*waiting, [])
         return count.value if self.suffix else result
@@ -60,6 +63,8 @@ def each_function(path):
     """Single writes of 16 KiB + 1 and of 4 MiB, through every write and read function."""
     tls = Tls(path)
     client = tls.connect()
+    # Held back until a write has had to wait, however fast the server reads.
+    tls.socket.setsockopt(socket.SOL_SOCKET, SO_MAX_PACING_RATE, 200_000)
     for suffix in ("", "_ex", "_ex2"):
         for size in (16 * 1024 + 1, 4 << 20) if hasattr(tls.library, "SSL_write" + suffix) else ():
             tls.suffix = suffix

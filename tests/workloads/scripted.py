@@ -42,7 +42,9 @@ class Reply:
     status: int = 200
     think_ms: float = 0
     pause_ms: float = 0
-    gzip: bool = False
+    encoding: str = ""
+    # The connection is dropped after this many events.
+    cut_after: int | None = None
 
 
 def pieces(text: str) -> list[str]:
@@ -145,10 +147,32 @@ def anthropic_events(whole: Json) -> Iterator[str]:
     yield event("message_stop")
 
 
-async def read_message(reader: asyncio.StreamReader) -> Request:
+def packer(encoding: str) -> Callable[[bytes | None], bytes]:
+    """Compresses each piece so that it can be read at once. None ends the stream."""
+    if encoding == "br":
+        import brotli
+
+        br = brotli.Compressor()
+        return lambda data: br.finish() if data is None else br.process(data) + br.flush()
+    if encoding == "zstd":
+        import zstandard
+
+        state, mode = zstandard.ZstdCompressor().compressobj(), zstandard.COMPRESSOBJ_FLUSH_BLOCK
+    elif encoding:
+        state, mode = zlib.compressobj(wbits=31 if encoding == "gzip" else 15), zlib.Z_SYNC_FLUSH
+    else:
+        return lambda data: data or b""
+    return lambda data: state.flush() if data is None else state.compress(data) + state.flush(mode)
+
+
+async def read_message(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter | None = None
+) -> Request:
     """Reads a request or a response. `target` is the second word of its first line."""
     first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
     headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
+    if writer and "expect" in headers:
+        writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     parts = [await reader.readexactly(int(headers.get("content-length", 0)))]
     while "transfer-encoding" in headers:
         size = int(await reader.readline(), 16)
@@ -162,7 +186,8 @@ async def respond(request: Request, reply: Reply, writer: asyncio.StreamWriter) 
     whole, events = reply.body, None
     if whole is None:
         ports = [writer.get_extra_info(end)[1] for end in ("peername", "sockname")]
-        name = f"{ports[0]}-{ports[1]}-{next(serial)}"
+        # A gateway in front passes on the ports that it saw.
+        name = request.headers.get("x-ports", f"{ports[0]}-{ports[1]}") + f"-{next(serial)}"
         used = (len(request.body) // 4, len(pieces(reply.text)) + 8 * len(reply.tools))
         is_openai = "/chat/completions" in request.target
         asked = request.json
@@ -170,14 +195,12 @@ async def respond(request: Request, reply: Reply, writer: asyncio.StreamWriter) 
         if asked.get("stream"):
             events = (openai_events if is_openai else anthropic_events)(whole)
 
-    packer = zlib.compressobj(wbits=31) if reply.gzip else None
-    head = f"HTTP/1.1 {reply.status} Scripted\r\n" + (
-        "Content-Encoding: gzip\r\n" if packer else ""
-    )
+    pack = packer(reply.encoding)
+    head = f"HTTP/1.1 {reply.status} Scripted\r\n"
+    head += f"Content-Encoding: {reply.encoding}\r\n" if reply.encoding else ""
     if events is None:
         await asyncio.sleep(reply.think_ms / 1000)
-        body = json.dumps(whole).encode()
-        body = packer.compress(body) + packer.flush() if packer else body
+        body = pack(json.dumps(whole).encode()) + pack(None)
         head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
         writer.write(head.encode() + body)
         return
@@ -186,13 +209,14 @@ async def respond(request: Request, reply: Reply, writer: asyncio.StreamWriter) 
         f"{head}Content-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
     )
     await asyncio.sleep(reply.think_ms / 1000)
-    for event in events:
-        data = event.encode()
-        data = packer.compress(data) + packer.flush(zlib.Z_SYNC_FLUSH) if packer else data
+    for count, event in enumerate(events):
+        if count == reply.cut_after:
+            raise ConnectionAbortedError
+        data = pack(event.encode())
         writer.write(b"%x\r\n%b\r\n" % (len(data), data))
         await writer.drain()
         await asyncio.sleep(reply.pause_ms / 1000)
-    rest = packer.flush() if packer else b""
+    rest = pack(None)
     writer.write((b"%x\r\n%b\r\n" % (len(rest), rest) if rest else b"") + b"0\r\n\r\n")
 
 
@@ -210,7 +234,7 @@ async def serve(script: Callable[[Request], Reply]) -> None:
         writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
             while True:
-                request = await read_message(reader)
+                request = await read_message(reader, writer)
                 await respond(request, script(request), writer)
         except (asyncio.IncompleteReadError, asyncio.CancelledError, OSError):
             writer.close()

@@ -28,7 +28,7 @@ def concurrent(count):
         report(id=chunks[0].id, text=text, output_tokens=chunks[-1].usage.completion_tokens)
 
     async def main():
-        async with openai.AsyncOpenAI(base_url=f"{URL}/v1", api_key="none") as client:
+        async with openai.AsyncOpenAI(base_url=f"{URL}/v1", api_key="none", timeout=600) as client:
             await asyncio.gather(*(call(client, index) for index in range(int(count))))
 
     asyncio.run(main())
@@ -36,7 +36,7 @@ def concurrent(count):
 
 def tool_loops():
     """An OpenAI agent runs two tools, and hands its answer to an Anthropic agent that runs one."""
-    first = openai.OpenAI(base_url=f"{URL}/v1", api_key="none")
+    first = openai.OpenAI(base_url=f"{URL}/v1", api_key="none", timeout=600)
     messages = [
         {"role": "system", "content": "You are the scout."},
         {"role": "user", "content": "Go."},
@@ -59,7 +59,7 @@ def tool_loops():
     found = first.chat.completions.create(model="m", messages=messages)
     report(id=found.id, text=found.choices[0].message.content, tools=[])
 
-    second = anthropic.Anthropic(base_url=URL, api_key="none")
+    second = anthropic.Anthropic(base_url=URL, api_key="none", timeout=600)
     common = {"model": "m", "max_tokens": 99, "system": "You are the editor."}
     turns = [{"role": "user", "content": json.dumps({"draft": found.choices[0].message.content})}]
     with second.messages.stream(messages=turns, **common, **script(tools=tools[:1])) as stream:

@@ -10,12 +10,6 @@ import time
 from client import report, request, wait_for_test
 from scripted import server_context
 
-EVENT = (
-    b'data: {"id":"chatcmpl-bench","object":"chat.completion.chunk","created":1,"model":"m",'
-    b'"choices":[{"index":0,"delta":{"content":" token"},"logprobs":null,'
-    b'"finish_reason":null}]}\n\n'
-)
-
 
 def chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data)
@@ -35,7 +29,7 @@ def connect() -> tuple[ssl.SSLSocket, ssl.SSLSocket]:
     return client, server
 
 
-def main(tokens: int) -> None:
+def main(tokens: int, event: str) -> None:
     client, server = connect()
     wait_for_test()
     client.write(request("stream"))
@@ -45,7 +39,7 @@ def main(tokens: int) -> None:
     )
     client.read(4096)
 
-    token, write, read = chunk(EVENT), server.write, client.read
+    token, write, read = chunk(f"{event}\n\n".encode()), server.write, client.read
     wall, cpu = time.perf_counter(), time.thread_time()
     for _ in range(tokens):
         write(token)
@@ -58,4 +52,4 @@ def main(tokens: int) -> None:
     sys.stdin.readline()
 
 
-main(int(sys.argv[1]))
+main(int(sys.argv[1]), sys.argv[2])

@@ -70,7 +70,7 @@ pub fn node() -> Result<()> {
     let (directory, manifest) =
         (tools().join("node"), fs::read_to_string(workload("package.json"))?);
     once(&directory, &manifest, || {
-        say(format!("installing Node's openai package in {}", directory.display()));
+        say(format!("installing the Node SDKs in {}", directory.display()));
         fs::create_dir(&directory)?;
         fs::write(directory.join("package.json"), &manifest)?;
         Command::new("npm")
@@ -80,27 +80,68 @@ pub fn node() -> Result<()> {
     })
 }
 
-/// OpenSSL 1.1 and a later 3.x, whose structures differ from the system's. False without micromamba.
-pub fn other_openssls() -> Result<bool> {
+/// The programs that only conda-forge has: other OpenSSLs, a Python with its own, and the latest
+/// Go. False without micromamba.
+pub fn conda_forge() -> Result<bool> {
     if find("micromamba").is_none() {
         return Ok(false);
     }
-    for (name, package) in
-        [("openssl-1.1", "openssl>=1.1.1a,<1.1.2"), ("openssl-3.5", "openssl=3.5")]
-    {
+    for (name, packages) in [
+        ("openssl-1.1", "--no-deps openssl>=1.1.1a,<1.1.2"),
+        ("python-3.13", "python=3.13 openssl=3.5"),
+        ("go", "--no-deps go=1.26"),
+    ] {
         let directory = tools().join(name);
-        once(&directory, package, || conda(&directory, package))?;
+        once(&directory, packages, || conda(&directory, packages))?;
     }
     Ok(true)
 }
 
-pub fn conda(directory: &Path, package: &str) -> Result<()> {
-    say(format!("installing {package} from conda-forge"));
+pub fn conda(directory: &Path, arguments: &str) -> Result<()> {
+    say(format!("installing {} from conda-forge", arguments.trim_start_matches("--no-deps ")));
     Command::new("micromamba")
-        .args(["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge", "--prefix"])
+        .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
         .arg(directory)
-        .arg(package)
+        .args(arguments.split(' '))
         .run()
+}
+
+/// Builds the Go workloads in each way, with Debian's Go and with conda-forge's if that is there.
+pub fn go_workloads() -> Result<()> {
+    const STRIP: &str = "-ldflags=-s -w";
+    const PIE: &str = "-buildmode=pie";
+    let builds: [(&str, &[&str]); 4] = [
+        ("plain", &[]),
+        ("stripped", &[STRIP]),
+        ("pie", &[PIE, STRIP]),
+        ("cgo", &[PIE, "-ldflags=-s -w -linkmode=external"]),
+    ];
+    programs(&[("go", "golang-go")])?;
+    let compilers = [("debian", find("go")), ("conda", Some(tools().join("go/go/bin/go")))];
+    let compilers: Vec<_> = compilers.into_iter().filter_map(|(name, go)| Some((name, go.filter(|go| go.exists())?))).collect();
+    let sources = ["main", "client", "gateway"].map(|name| fs::read_to_string(workload(&format!("go/{name}.go"))));
+    let recipe = format!("{compilers:?}{builds:?}{}", sources.into_iter().collect::<Result<String, _>>()?);
+    let directory = tools().join("go-workloads");
+    once(&directory, &recipe, || {
+        say("building the Go workloads");
+        for ((name, go), (build, flags)) in compilers.iter().flat_map(|compiler| builds.map(|build| (compiler, build))) {
+            Command::new(go)
+                .args(["build", "-buildvcs=false", "-o"])
+                .arg(directory.join(format!("{name}-{build}")))
+                .args(flags)
+                .current_dir(workload("go"))
+                .envs([("GOTOOLCHAIN", "local"), ("CC", "cc"), ("CGO_ENABLED", if build == "cgo" { "1" } else { "0" })])
+                .env("GOCACHE", tools().join("go-cache"))
+                .run()?;
+        }
+        Ok(())
+    })
+}
+
+/// Installs each package whose file is not there.
+pub fn files(wanted: &Programs) -> Result<()> {
+    let missing = wanted.iter().filter(|(file, _)| !Path::new(file).exists());
+    packages(&missing.map(|&(_, package)| package).collect::<Vec<_>>())
 }
 
 /// Every cargo command names the same packages, so that they all share one set of compiled crates.

@@ -19,14 +19,29 @@ use crate::{
 
 const PROGRAMS: &setup::Programs = &[
     ("curl", "curl"),
+    ("g++", "g++"),
+    ("javac", "default-jdk-headless"),
+    ("redis-cli", "redis-tools"),
     ("setpriv", "util-linux"),
     ("ss", "iproute2"),
     ("sudo", "sudo"),
     ("tc", "iproute2"),
+    ("tcpdump", "tcpdump"),
+    ("tshark", "tshark"),
     ("wget", "wget"),
 ];
-/// It sets the clock.
-const GUEST_ONLY: &str = "clock::";
+const FILES: &setup::Programs = &[
+    ("/usr/include/gnutls/gnutls.h", "libgnutls28-dev"),
+    ("/usr/include/openssl/ssl.h", "libssl-dev"),
+    ("/usr/lib/x86_64-linux-gnu/android/libssl.so.0", "android-libboringssl"),
+    ("/usr/lib/x86_64-linux-gnu/libpython3.11.a", "libpython3.11-dev"),
+];
+/// They set the clock, or record the whole machine.
+const GUEST_ONLY: &str = "whole_machine::";
+/// What these test is decoded the same from any kernel's events, and their SDKs, compilers and
+/// gigabytes would take hours under emulation.
+const HOST_ONLY: &str = "on_the_host::";
+const NEEDS_CONDA: &str = "from_conda";
 /// A test takes about half a minute under emulation, so without `--full` the guests run only these,
 /// which depend most on the kernel.
 const ALWAYS_IN_GUESTS: [&str; 11] = [
@@ -69,7 +84,9 @@ pub fn run(options: &Options) -> Result<()> {
     setup::programs(&[setup::SANDBOX, PROGRAMS].concat())?;
     setup::python()?;
     setup::node()?;
-    let has_openssls = setup::other_openssls()?;
+    setup::files(FILES)?;
+    let has_conda = setup::conda_forge()?;
+    setup::go_workloads()?;
     setup::build()?;
     let binary = kernel_tests()?;
     let mut tally = Tally::default();
@@ -96,12 +113,9 @@ pub fn run(options: &Options) -> Result<()> {
         .into_iter()
         .chain(options.filter.as_deref())
         .collect();
-    if !has_openssls {
-        tally.skip(
-            Command::new(&binary).arg("other_openssls::"),
-            "micromamba is not there to install OpenSSL 1.1 and 3.5",
-        )?;
-        arguments.extend(["--skip", "other_openssls::"]);
+    if !has_conda {
+        tally.skip(Command::new(&binary).arg(NEEDS_CONDA), "micromamba is not there to install their programs")?;
+        arguments.extend(["--skip", NEEDS_CONDA]);
     }
     let mut all_in_guests = options.full || options.filter.is_some();
     if is_chosen("host") {
@@ -112,11 +126,12 @@ pub fn run(options: &Options) -> Result<()> {
         } else {
             tally.skip(
                 Command::new(&binary).args(here),
-                "this kernel loads no eBPF, so the guests run them all",
+                "this kernel loads no eBPF, so the guests run all that they can",
             )?;
             all_in_guests = true;
         }
     }
+    arguments.extend(["--skip", HOST_ONLY]);
     if !all_in_guests {
         arguments.extend(ALWAYS_IN_GUESTS);
     }
@@ -125,7 +140,7 @@ pub fn run(options: &Options) -> Result<()> {
     tally.add_guests(&kernels, &line)?;
     for kernel in kernels.iter().filter(|_| !all_in_guests) {
         let why = format!("the {} guest runs them only with --full", kernel.name);
-        let others = ALWAYS_IN_GUESTS.iter().flat_map(|name| ["--skip", name]);
+        let others = ALWAYS_IN_GUESTS.iter().chain([&HOST_ONLY]).flat_map(|name| ["--skip", name]);
         tally.skip(Command::new(&binary).args(others), &why)?;
     }
     if options.full {

@@ -28,7 +28,7 @@ pub const KERNELS: [Kernel; 2] = [
 ];
 
 /// With what they depend on. The guest's root has no modules for its kernel to load by itself.
-const MODULES: [&str; 13] = [
+const MODULES: [&str; 14] = [
     "virtio_pci",
     "9pnet_virtio",
     "9p",
@@ -42,6 +42,7 @@ const MODULES: [&str; 13] = [
     "inet_diag",
     "tcp_diag",
     "tun",
+    "overlay",
 ];
 /// On newer models, programs copy memory with string instructions that QEMU runs a byte at a time.
 const CPU: &str = "Nehalem";

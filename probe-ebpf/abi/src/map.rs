@@ -28,12 +28,14 @@ pub mod counter {
     pub const TABLE_FULL: u32 = 2;
     /// Stream bytes that were not delivered, for any reason.
     pub const LOST_BYTES: u32 = 3;
-    pub const COUNT: u32 = 4;
+    /// Stream bytes that were left in the kernel on request.
+    pub const SKIPPED_BYTES: u32 = 4;
+    pub const COUNT: u32 = 5;
 }
 
 pub const MAX_TLS_SITES: u32 = 1024;
 
-/// A member of an `SSL` structure, at most one pointer away from it.
+/// A member of a library's connection structure, at most one pointer away from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct SslMember {
@@ -51,9 +53,40 @@ pub struct TlsSite {
     pub direction: u8,
     /// The argument (3 or 4, from 0) that points at the byte count, or 0 if the count is returned.
     pub count_argument: u8,
-    pub _pad: u8,
+    /// The bits of the byte at `is_server` that are set for a server.
+    pub server_mask: u8,
     pub client_random: SslMember,
     pub is_server: SslMember,
+    /// Where a byte is set while writes are only being queued, to be written again later, or
+    /// [`MISSING`](crate::MISSING).
+    pub corked: u32,
+    /// 1 if Go's `Read` is known to leave its arguments in its caller's frame.
+    pub spills_arguments: u32,
+}
+
+/// The cookie of a return site that other functions' calls pass through too.
+pub const SHARED_SITE: u32 = u32::MAX;
+
+/// Bytes that the decoder has no use for: the value of `SKIPS`, keyed by [`Skip::key`].
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Skip {
+    /// The stream offset at which they end.
+    pub until: u64,
+    /// They also end once the other direction has said more than this.
+    pub opposite: u64,
+    /// 1 if HTTP/2 window updates in the other direction do not count as saying more.
+    pub multiplexed: u32,
+    /// 1 if they also end at the last chunk of a chunked body.
+    pub chunked: u32,
+}
+
+impl Skip {
+    /// Every stream id is odd.
+    #[inline(always)]
+    pub fn key(stream: u64, direction: u8) -> u64 {
+        stream ^ u64::from(direction)
+    }
 }
 
 /// The key of `LOSSES`, whose value is the offset at which the stream's latest loss ended.
@@ -64,7 +97,7 @@ pub struct LossKey {
     pub socket: u64,
     pub pid: u32,
     pub direction: u8,
-    pub tls: u8,
+    pub source: u8,
     pub _pad: [u8; 2],
 }
 
@@ -81,7 +114,8 @@ pub struct OpenHole {
     pub count: u32,
 }
 
-/// The TC programs' state for one connection: the value of `FLOWS`, keyed by [`Tuple::key`].
+/// The wire's state for one connection: the value of `FLOWS`. The key is [`Tuple::key`], or the
+/// socket's id in a network namespace that has no TC programs.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Flow {

@@ -13,6 +13,24 @@ pub mod kind {
     pub const EXEC: u8 = 5;
     pub const FORK: u8 = 6;
     pub const EXIT: u8 = 7;
+    pub const ACTIVITY: u8 = 8;
+}
+
+/// Where a chunk's bytes were taken.
+pub mod source {
+    pub const PACKETS: u8 = 0;
+    pub const TLS: u8 = 1;
+    /// A pipe or a Unix socket. `socket` is then a number that both of its ends share.
+    pub const PIPE: u8 = 2;
+    /// Packets that hold a ClientHello. `offset` counts from the start of its record.
+    pub const HELLO: u8 = 3;
+}
+
+/// Which end of a connection stopped first, with no data sent to it afterwards.
+pub mod closer {
+    pub const NEITHER: u8 = 0;
+    pub const LOCAL: u8 = 1;
+    pub const PEER: u8 = 2;
 }
 
 /// Which way bytes flow, seen from the process in scope. Also an array index.
@@ -60,8 +78,7 @@ pub const UNKNOWN_64: u64 = u64::MAX;
 pub struct Chunk {
     pub kind: u8,
     pub direction: u8,
-    /// 1 for plaintext from a TLS library, 0 for bytes from packets.
-    pub tls: u8,
+    pub source: u8,
     pub _pad: u8,
     pub len: u32,
     pub time: u64,
@@ -73,7 +90,7 @@ pub struct Chunk {
     pub opposite: u64,
     /// How many bytes before `offset` the network may still deliver. Earlier ones never come.
     pub outstanding: u32,
-    /// 0 when the bytes came from a packet.
+    /// 0 when the bytes came from a packet, unless they are a hello.
     pub pid: u32,
 }
 
@@ -101,6 +118,31 @@ pub struct WireCounts {
     pub zero_windows: [u32; 2],
 }
 
+/// A run of data on a connection. The next begins when the client speaks again after a pause.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Burst {
+    /// 0 until there has been data.
+    pub start: u64,
+    pub end: u64,
+    /// By direction, each byte once.
+    pub bytes: [u64; 2],
+}
+
+/// The pause after which a client's next data begins a new [`Burst`].
+pub const BURST_PAUSE_NS: u64 = 1_000_000_000;
+
+/// A burst that is over.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Activity {
+    pub kind: u8,
+    pub _pad: [u8; 7],
+    pub socket: u64,
+    pub time: u64,
+    pub burst: Burst,
+}
+
 /// All that is known of a socket. Counters are cumulative, so a lost snapshot loses no count.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -119,6 +161,8 @@ pub struct Snapshot {
     pub bytes_acked: u64,
     pub bytes_received: u64,
     pub unread_ns: u64,
+    /// The latest.
+    pub burst: Burst,
     pub wire: WireCounts,
     pub tuple: Tuple,
     pub namespace: u32,
@@ -126,7 +170,8 @@ pub struct Snapshot {
     pub srtt_us_x8: u32,
     pub retransmits: u32,
     pub segments_out: u32,
-    pub _pad: u32,
+    pub closer: u8,
+    pub _pad: [u8; 3],
 }
 
 /// A stretch of time on a socket.
@@ -149,25 +194,34 @@ pub struct ProcessChange {
     pub kind: u8,
     pub _pad: [u8; 3],
     pub pid: u32,
+    pub time: u64,
     pub started: u64,
     /// The forking process.
     pub parent: u32,
-    pub arguments_len: u32,
+    /// For an exit, the status as `wait` gives it.
+    pub status: u32,
 }
 
+/// The start of the command line follows, with NUL after each argument, and then unused space.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Exec {
     pub change: ProcessChange,
+    pub cgroup: u64,
+    pub arguments_len: u32,
+    /// The length of the whole command line.
+    pub arguments_total: u32,
     /// NUL-terminated.
     pub path: [u8; 512],
-    /// The start of the command line: NUL after each argument.
-    pub arguments: [u8; 512],
 }
+
+/// The most that is kept of a command line.
+pub const MAX_ARGUMENTS: usize = 32 << 10;
 
 const _: () = {
     assert!(size_of::<Chunk>() == 56);
-    assert!(size_of::<Snapshot>() == 152);
+    assert!(size_of::<Snapshot>() == 184);
     assert!(size_of::<Interval>() == 32);
-    assert!(size_of::<Exec>() == 1048);
+    assert!(size_of::<Activity>() == 56);
+    assert!(size_of::<Exec>() == 560);
 };

@@ -54,7 +54,7 @@ pub fn run(
             Err(error) => checks.push(check("probes", Err::<&str, _>(error))),
         }
     }
-    for library in usual_libraries().iter().filter_map(|path| inspect(&File::open(path).ok()?)) {
+    for library in usual_libraries().iter().flat_map(File::open).flat_map(|file| inspect(&file)) {
         checks.push(check("library", super::status::library_state(&library)));
     }
     let directory = location.directory.display();
@@ -93,11 +93,14 @@ fn check(name: &str, result: Result<impl ToString, impl ToString>) -> Check {
     }
 }
 
-/// The system's libssl, and the first node on the path. They are only read.
+/// The system's TLS libraries, and the first node on the path. They are only read.
 fn usual_libraries() -> BTreeSet<PathBuf> {
     let entries = LIBRARY_DIRECTORIES.iter().flat_map(fs::read_dir).flatten().flatten();
-    let libraries =
-        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("libssl.so."));
+    let libraries = entries.filter(|entry| {
+        ["libssl.so.", "libgnutls.so."]
+            .iter()
+            .any(|start| entry.file_name().to_string_lossy().starts_with(start))
+    });
     let path = env::var_os("PATH").unwrap_or_default();
     let node =
         env::split_paths(&path).map(|directory| directory.join("node")).find(|node| node.is_file());

@@ -5,12 +5,12 @@ use std::io::Write;
 use anyhow::Result;
 use jiff::Timestamp;
 use pathprobe_export::jsonl::rfc3339;
-use pathprobe_model::{Id, Kind, Llm, Outcome, Pathway, milliseconds};
+use pathprobe_model::{Id, Kind, Llm, Outcome, Pathway, Step, milliseconds};
 use pathprobe_store::{Content, Store};
 use serde::Serialize;
 
 use crate::{
-    cli,
+    cli, describe,
     terminal::{self, known},
 };
 
@@ -28,6 +28,8 @@ pub struct Summary {
     /// In order of first appearance.
     agents: Vec<String>,
     models: Vec<String>,
+    /// What its first step called or ran.
+    first_call: String,
     /// Sums over the model calls. Null unless each call that was answered reported its figure.
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
@@ -38,9 +40,8 @@ impl Summary {
         let started = pathway.anchor.wall_time(pathway.span().start);
         let calls = || pathway.exchanges().filter(|step| step.kind == Kind::Llm);
         let total = |figure: fn(&Llm) -> Option<u64>| {
-            let figures = calls().map(|step| (step.outcome, step.llm.as_ref().and_then(figure)));
-            let figures =
-                figures.filter(|&(outcome, figure)| outcome != Outcome::Error || figure.is_some());
+            let figures = calls().map(|step| (step, step.llm.as_ref().and_then(figure)));
+            let figures = figures.filter(|&(step, figure)| figure.is_some() || owes_usage(step));
             figures
                 .map(|(_, figure)| figure)
                 .reduce(|sum, next| Some(sum?.saturating_add(next?)))?
@@ -58,6 +59,7 @@ impl Summary {
             steps: pathway.steps.len(),
             agents: distinct(takers.map(|step| &step.agent)),
             models: distinct(calls().filter_map(|step| step.llm.as_ref()?.model.as_ref())),
+            first_call: pathway.exchanges().next().map(describe::call).unwrap_or_default(),
             input_tokens: total(|llm| llm.input_tokens),
             output_tokens: total(|llm| llm.output_tokens),
         }
@@ -90,11 +92,28 @@ pub fn run(out: &mut impl Write, options: &cli::List, store: &Store) -> Result<(
             known(summary.input_tokens),
             known(summary.output_tokens),
             summary.verdict(),
+            terminal::shorten(&summary.first_call, 32),
             terminal::shorten(&summary.agents.join(", "), 100),
         ]
     };
-    let header = ["ID", ">RUN", "START", ">TIME", ">STEPS", ">IN", ">OUT", "OUTCOME", "AGENTS"];
+    let header = [
+        "ID",
+        ">RUN",
+        "START",
+        ">TIME",
+        ">STEPS",
+        ">IN",
+        ">OUT",
+        "OUTCOME",
+        "FIRST CALL",
+        "AGENTS",
+    ];
     Ok(terminal::table(out, &header, summaries.iter().map(row))?)
+}
+
+/// A failed call reports no tokens, nor does one for embeddings put any out.
+fn owes_usage(step: &Step) -> bool {
+    step.outcome != Outcome::Error && step.is_generation()
 }
 
 fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {

@@ -3,8 +3,10 @@
 mod cert;
 mod doctor;
 mod export;
+mod import;
 mod list;
 mod record;
+mod runs;
 mod show;
 mod status;
 mod tcp;
@@ -32,6 +34,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
     let mut code = ExitCode::SUCCESS;
     match cli.command {
         Command::Record(options) => code = record::run(options, config, location, invoker)?,
+        Command::Import(options) => import::run(&options, config, &location, invoker.as_ref())?,
         Command::Doctor(format) => code = doctor::run(out, &format, &config, &location)?,
         Command::List(options) => list::run(out, &options, &location.open()?)?,
         Command::Show(options) => show::run(out, &options, &location.open()?)?,

@@ -1,7 +1,6 @@
 //! `pathprobe record`: attaches, runs the pipeline until the scope ends, and sums up on stderr.
 
 use std::{
-    env,
     os::{
         fd::{AsFd, OwnedFd},
         unix::process::ExitStatusExt,
@@ -11,27 +10,17 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
 use nix::{
-    sys::{
-        signal::{Signal, kill},
-        utsname::uname,
-    },
+    sys::signal::{Signal, kill},
     unistd::Pid,
 };
 use pathprobe_capture::{Follower, Invoker, Launcher, Probes, Scope, preflight};
-use pathprobe_export::text::safe_line;
-use pathprobe_model::{Run, Status};
-use pathprobe_store::{Scrubber, Store};
+use pathprobe_model::Status;
 use tokio::io::{Interest, unix::AsyncFd};
 
+use super::runs;
 use crate::{
-    cli::{self, Content},
-    config::Config,
-    location::Location,
-    pipeline::Pipeline,
-    signals::Signals,
-    terminal::{count, tell},
+    cli, config::Config, location::Location, pipeline::Pipeline, signals::Signals, terminal::tell,
 };
 
 /// How often the ring is drained, when no burst wakes us sooner.
@@ -45,35 +34,27 @@ pub fn run(
 ) -> Result<ExitCode> {
     config.content = options.content.unwrap_or(config.content);
     config.interfaces = options.interfaces.or(config.interfaces);
+    config.stdio = options.no_stdio.then_some(false).or(config.stdio);
     preflight::privileges()?;
     let signals = Signals::take().context("cannot take over signals")?;
-    let run = describe(&options.scope, &config)?;
-    let environment = invoker
-        .as_ref()
-        .map_or_else(|| env::vars_os().collect(), |invoker| invoker.environment.clone());
-    let environment = environment
-        .into_iter()
-        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let scrubber = Scrubber::new(config.redactions(), environment);
 
-    let cli::Scope { pid, cgroup, command } = &options.scope;
-    let launch = command
+    let launch = options
+        .scope
+        .command
         .split_first()
         .map(|command| Launcher::new().map(|launcher| (launcher, command)))
         .transpose()?;
-    let scope = match (&launch, cgroup) {
-        (Some((launcher, _)), _) => launcher.scope(),
-        (None, Some(path)) => Scope::cgroup(path)?,
-        (None, None) => Scope::pids(pid)?,
-    };
+    let scope = launch
+        .as_ref()
+        .map_or_else(|| running_scope(&options.scope), |(launcher, _)| Ok(launcher.scope()))?;
     let (probes, reader) = Probes::attach(scope, &config.capture())?;
-    let store = location.as_owner(|| Store::create(&location.directory))?;
+    let destination = runs::begin(describe(&options.scope), &config, &location, invoker.as_ref())?;
     if let Some(received) = signals.next() {
         return Ok(exit_code(ExitStatus::from_raw(received.signal as i32)));
     }
 
     let ring = reader.wakeups().context("cannot watch the ring")?;
-    let mut pipeline = Pipeline::start(reader, (store, location.clone()), run, scrubber, &config)?;
+    let mut pipeline = Pipeline::start(reader, destination, &config)?;
     let started = match &launch {
         Some((launcher, command)) => {
             let launched = launcher.launch(probes, *command, invoker, signals.original_mask);
@@ -101,8 +82,9 @@ pub fn run(
     probes.report(&mut attached);
     drop((probes, launch));
 
-    let number = pipeline.run;
-    let stored = pipeline.finish(&attached).and_then(|run| summarise(number, &run, &location));
+    let stored = pipeline
+        .finish(&attached)
+        .and_then(|(number, run)| runs::summarise(number, &run, &location));
     match (stored, status.filter(|status| !status.success())) {
         (stored, None) => stored.map(|()| ExitCode::SUCCESS),
         (stored, Some(failure)) => {
@@ -149,53 +131,31 @@ async fn watch(
     }
 }
 
-fn describe(scope: &cli::Scope, config: &Config) -> Result<Run> {
-    let system = uname()?;
-    let pids: Vec<String> = scope.pid.iter().map(u32::to_string).collect();
-    Ok(Run {
-        host: system.nodename().to_string_lossy().into_owned(),
-        kernel: system.release().to_string_lossy().into_owned(),
-        version: env!("CARGO_PKG_VERSION").to_owned(),
-        // Arguments are not stored: no pattern knows every way of passing a secret.
-        scope: match (scope.command.first(), &scope.cgroup) {
-            (Some(program), _) => format!("command {}", program.display()),
-            (None, Some(path)) => format!("cgroup {}", path.display()),
-            (None, None) => format!("pid {}", pids.join(",")),
-        },
-        content: config.content == Content::Full,
-        started: Timestamp::now(),
-        ended: None,
-        status: Status::default(),
-    })
+/// The scope of anything but a command.
+fn running_scope(scope: &cli::Scope) -> Result<Scope, pathprobe_capture::Error> {
+    match scope {
+        cli::Scope { cgroup: Some(path), .. } => Scope::cgroup(path),
+        cli::Scope { unit: Some(name), .. } => Scope::unit(name),
+        cli::Scope { container: Some(id), .. } => Scope::container(id),
+        cli::Scope { host: true, .. } => Scope::host(),
+        cli::Scope { pid, .. } => Scope::pids(pid),
+    }
 }
 
-fn summarise(number: u64, run: &Run, location: &Location) -> Result<()> {
-    let (status, pathways) = (&run.status, location.open()?.pathway_ids(Some(number))?);
-    tell(&format!(
-        "run {number}: {} in {}, {}",
-        count(status.steps, "step"),
-        count(pathways.len(), "pathway"),
-        count(status.connections, "connection"),
-    ));
-    for problem in super::status::problems(status) {
-        tell(&safe_line(&problem));
-    }
-    let store = match location.directory.to_string_lossy() {
-        _ if !location.is_named => String::new(),
-        path if path.contains(|c: char| !c.is_alphanumeric() && !"/._-".contains(c)) => {
-            format!(" --store '{}'", path.replace('\'', r"'\''"))
+fn describe(scope: &cli::Scope) -> String {
+    match scope {
+        // Arguments are not stored: no pattern knows every way of passing a secret.
+        cli::Scope { command, .. } if !command.is_empty() => {
+            format!("command {}", command[0].display())
         }
-        path => format!(" --store {path}"),
-    };
-    tell(&match pathways.as_slice() {
-        [] if status.connections == 0 => "nothing in scope had a TCP connection".to_owned(),
-        [] => format!(
-            "no HTTP/1 call was seen; the connections are in: pathprobe tcp --run {number}{store}"
-        ),
-        [only] => format!("see it with: pathprobe show {only}{store}"),
-        _ => format!("see them with: pathprobe list --run {number}{store}"),
-    });
-    Ok(())
+        cli::Scope { cgroup: Some(path), .. } => format!("cgroup {}", path.display()),
+        cli::Scope { unit: Some(name), .. } => format!("unit {name}"),
+        cli::Scope { container: Some(id), .. } => format!("container {id}"),
+        cli::Scope { host: true, .. } => "host".to_owned(),
+        cli::Scope { pid, .. } => {
+            format!("pid {}", pid.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
+        }
+    }
 }
 
 /// The command's code, or 128 and its signal, as a shell gives it.

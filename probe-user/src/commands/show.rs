@@ -7,13 +7,15 @@ use std::{
 
 use anyhow::Result;
 use pathprobe_export::{jsonl::Record, text::safe_line};
-use pathprobe_model::{Evidence, Id, Message, Pathway, Side, Span, Step, ToolCall, milliseconds};
+use pathprobe_model::{
+    Evidence, Id, Incomplete, Message, Pathway, Side, Span, Step, ToolCall, milliseconds,
+};
 use pathprobe_pathway::findings;
 use pathprobe_store::{Content, Store};
 
 use super::list::Summary;
 use crate::{
-    cli,
+    cli, describe,
     terminal::{self, UNKNOWN, count, known, shorten, time},
 };
 
@@ -128,25 +130,14 @@ fn waterfall(
 }
 
 fn call(step: &Step) -> String {
-    let http = step.http.as_ref();
-    let what = match (&step.llm, http) {
-        (Some(llm), _) => {
-            let tools: Vec<&str> = llm.tool_calls.iter().map(|call| call.name.as_str()).collect();
-            let arrow = if tools.is_empty() { "" } else { " → " };
-            format!("{}{arrow}{}", llm.model.as_deref().unwrap_or(&llm.provider), tools.join(", "))
-        }
-        (None, Some(http)) if http.method.is_some() => {
-            format!("{} {}", known(http.method.as_ref()), known(http.path.as_ref()))
-        }
-        (None, _) => "a response".to_owned(),
-    };
-    let mark = match http.and_then(|http| http.status) {
+    let mark = match step.http.as_ref().and_then(|http| http.status) {
         Some(status @ 400..) => format!(" [{status}]"),
+        _ if step.incomplete_reasons.contains(&Incomplete::Cancelled) => " [cancelled]".to_owned(),
         _ if step.error.is_some() => " [error]".to_owned(),
         _ if !step.is_complete() => " [incomplete]".to_owned(),
         _ => String::new(),
     };
-    shorten(&what, 44) + &mark
+    shorten(&describe::call(step), 44) + &mark
 }
 
 fn bar(step: &Step, whole: Span) -> String {
@@ -170,7 +161,7 @@ fn bar(step: &Step, whole: Span) -> String {
 fn previews(out: &mut impl Write, pathway: &Pathway) -> io::Result<()> {
     let shown: std::collections::HashSet<Id> = pathway.exchanges().map(|step| step.id).collect();
     let preview = |(step, number): (&Step, usize)| {
-        let output = step.llm.as_ref().filter(|_| shown.contains(&step.id))?.output()?;
+        let output = describe::answer(step).filter(|_| shown.contains(&step.id))?;
         let calls = output.tool_calls.iter().map(invocation);
         let said = shorten(
             &std::iter::once(output.content).chain(calls).collect::<Vec<_>>().join(" "),
@@ -197,19 +188,20 @@ fn transcript(
         .collect();
     for step in &pathway.steps {
         writeln!(out, "\n#{} step {}, {}", numbers[&step.id], step.id, safe_line(&step.agent))?;
-        for line in facts(step) {
+        for line in describe::facts(step) {
             writeln!(out, "   {}", safe_line(&line))?;
         }
-        let Some(llm) = &step.llm else { continue };
-        let earlier = continued.get(&step.id).and_then(|step| step.llm.as_ref());
+        let earlier = continued.get(&step.id).into_iter();
         let earlier = earlier
-            .into_iter()
-            .flat_map(|llm| llm.input.iter().flatten().cloned().chain(llm.output()));
-        let input = llm.input.as_deref().unwrap_or_default();
+            .flat_map(|step| describe::input(step).into_iter().chain(describe::answer(step)));
+        let input = describe::input(step);
         let repeated =
             input.iter().zip(earlier).take_while(|(message, before)| *message == before).count();
-        let reasoning = llm.reasoning_text.as_deref().map(|text| Message::new("reasoning", text));
-        for message in input[repeated..].iter().cloned().chain(reasoning).chain(llm.output()) {
+        let reasoning = step.llm.as_ref().and_then(|llm| llm.reasoning_text.as_deref());
+        let reasoning = reasoning.map(|text| Message::new("reasoning", text));
+        for message in
+            input.into_iter().skip(repeated).chain(reasoning).chain(describe::answer(step))
+        {
             writeln!(out, "   [{}]", safe_line(&message.role))?;
             for line in message
                 .content
@@ -222,38 +214,6 @@ fn transcript(
         }
     }
     Ok(())
-}
-
-fn facts(step: &Step) -> Vec<String> {
-    let waits = step.wait_ms;
-    let parts = [
-        ("connect", waits.connect),
-        ("network", waits.network),
-        ("server", waits.server),
-        ("client", waits.client),
-        ("unattributed", waits.unattributed),
-    ];
-    let parts: Vec<String> = parts
-        .iter()
-        .filter(|(_, ms)| *ms > 0.0)
-        .map(|(name, ms)| format!("{name} {}", time(*ms)))
-        .collect();
-    let http = step.http.iter().map(|http| {
-        let [method, host, path] =
-            [&http.method, &http.host, &http.path].map(|part| known(part.as_ref()));
-        format!(
-            "{method} {}://{host}{path}, status {}",
-            if http.tls { "https" } else { "http" },
-            known(http.status)
-        )
-    });
-    let process =
-        step.process.iter().map(|process| format!("pid {}, {}", process.pid, process.exe));
-    let tcp = step
-        .tcp
-        .iter()
-        .map(|tcp| format!("{} ↔ {}, jitter {}", tcp.local, tcp.remote, time(tcp.jitter_ms)));
-    http.chain(process).chain(tcp).chain([format!("waits: {}", parts.join(", "))]).collect()
 }
 
 fn invocation(call: &ToolCall) -> String {

@@ -83,6 +83,10 @@ fn details(out: &mut impl Write, Numbered { run, record }: &Numbered) -> io::Res
             "lost",
             format!("{}, {}", count(status.lost_events, "event"), count(status.lost_bytes, "byte")),
         ),
+        (
+            "left in the kernel",
+            format!("{} that no step needs", count(status.skipped_bytes, "byte")),
+        ),
         ("interfaces", status.interfaces.join(", ")),
     ];
     rows.extend(
@@ -139,6 +143,13 @@ pub fn problems(status: &Status) -> Vec<String> {
                 "links were left out, as identical text fitted more than one pathway"
             }
             "link_evicted" => "steps were forgotten early, so later links to them are missing",
+            "snapshot_length" => "packets were captured only in part; capture with `tcpdump -s 0`",
+            "packet_not_read" => {
+                "packets were IP fragments, or their headers were damaged or cut off"
+            }
+            "link_type" => "packets were on a kind of link that is not read",
+            "file_cut_short" => "the file ends within a packet; all before that was read",
+            "file_damaged" => "the file is damaged; all before the damage was read",
             _ => "records were not understood",
         };
         problems.push(format!("{reason} × {times}: {meaning}"));
@@ -155,12 +166,13 @@ pub fn problems(status: &Status) -> Vec<String> {
     }
     for (entry, others) in programs.iter().take(MAX_NAMED) {
         let more = if *others > 0 { format!(" and {others} more") } else { String::new() };
-        problems.push(format!(
-            "cannot read {} (pid {}{more}): {}",
-            entry.exe.as_deref().unwrap_or("a process"),
-            entry.pid,
-            entry.reason
-        ));
+        let who = match (&entry.exe, entry.pid) {
+            (exe, Some(pid)) => {
+                format!("{} (pid {pid}{more})", exe.as_deref().unwrap_or("a process"))
+            }
+            (_, None) => count(status.unreadable_connections, "connection"),
+        };
+        problems.push(format!("cannot read {who}: {}", entry.reason));
     }
     if programs.len() > MAX_NAMED {
         problems.push(format!(
@@ -175,8 +187,9 @@ pub fn library_state(library: &Library) -> Result<String, String> {
     match &library.problem {
         Some(problem) => Err(format!("cannot probe {}: {problem}", library.path)),
         None => Ok(format!(
-            "{}: {}, {} emulated",
+            "{} ({}): {}, {} emulated",
             library.path,
+            library.stack,
             count(library.sites, "probe site"),
             library.emulated_sites
         )),

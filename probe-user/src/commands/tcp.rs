@@ -16,7 +16,7 @@ use crate::{
 /// Sums leave out the connections for which a figure is unknown, and are null if it is for all.
 #[derive(Default, Serialize)]
 struct Row {
-    pid: u32,
+    pid: Option<u32>,
     exe: Option<String>,
     service: Option<String>,
     side: Option<Side>,
@@ -32,6 +32,7 @@ struct Row {
     rtt_ms: Latencies,
     jitter_ms: Option<f64>,
     retransmits: Option<u64>,
+    retransmits_received: Option<u64>,
     segments_out: Option<u64>,
     packets_in: Option<u64>,
     inbound_gaps: Option<u64>,
@@ -54,6 +55,7 @@ struct Single {
     local: String,
     remote: String,
     traffic: Traffic,
+    server_name: Option<String>,
 }
 
 /// In microseconds. The histogram is made for the second value: most rows have only one.
@@ -117,6 +119,7 @@ impl Row {
                 local: local.to_string(),
                 remote: remote.to_string(),
                 traffic: connection.traffic,
+                server_name: connection.server_name.clone(),
             }),
             ..Row::default()
         }
@@ -146,6 +149,7 @@ impl Row {
         sum(&mut self.inbound_gap_ms, connection.inbound_gap_ms);
         sum(&mut self.packets_in, wire.map(|wire| wire.packets_in));
         sum(&mut self.inbound_gaps, wire.map(|wire| wire.inbound_gaps));
+        sum(&mut self.retransmits_received, wire.and_then(|wire| wire.retransmits_received));
         sum(&mut self.duplicates, wire.map(|wire| wire.duplicates));
         sum(&mut self.zero_windows_sent, wire.map(|wire| wire.zero_windows_sent));
         sum(&mut self.zero_windows_received, wire.map(|wire| wire.zero_windows_received));
@@ -164,7 +168,7 @@ impl Row {
         };
         vec![
             known(self.service.as_ref()),
-            self.pid.to_string(),
+            known(self.pid),
             peer,
             self.connections.to_string(),
             self.failed_connects.to_string(),

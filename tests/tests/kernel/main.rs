@@ -1,18 +1,23 @@
 //! The real probes on a real kernel: do something, then expect it in the recording. These need
 //! root, so `cargo test` passes over them and `cargo xtask test` runs them, here and in guests.
 
-mod clock;
 mod command;
+mod containers;
+mod exec;
+mod go;
 mod kernels;
 mod loss;
-mod other_openssls;
+mod on_the_host;
+mod pipes;
 mod runtimes;
+mod safety;
 mod scopes;
 mod sdks;
 mod secrets;
 mod sockets;
 mod tc;
 mod tcp;
+mod whole_machine;
 
 use pathprobe_testbed::Recording;
 use serde_json::Value;
@@ -82,6 +87,20 @@ fn number(value: &Value) -> f64 {
 
 fn sum<'a>(values: impl IntoIterator<Item = &'a Value>, pointer: &str) -> f64 {
     values.into_iter().map(|value| number(value.pointer(pointer).unwrap_or(&Value::Null))).sum()
+}
+
+/// The values at `pointers`, as one array to compare.
+#[track_caller]
+fn pick(value: &Value, pointers: &str) -> Value {
+    let at = |pointer| value.pointer(pointer).unwrap_or_else(|| panic!("no {pointer} in {value}"));
+    pointers.split(' ').map(at).cloned().collect()
+}
+
+/// The library whose path holds `name`.
+#[track_caller]
+fn library<'a>(recording: &'a Recording, name: &str) -> &'a Value {
+    let all = recording.status["libraries"].as_array().unwrap();
+    all.iter().find(|found| text(&found["path"]).contains(name)).unwrap_or_else(|| panic!("{all:?}"))
 }
 
 fn feature<'a>(status: &'a Value, name: &str) -> &'a Value {

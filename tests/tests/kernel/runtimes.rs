@@ -4,7 +4,7 @@ use anyhow::Result;
 use pathprobe_testbed::{Sandbox, script};
 use serde_json::json;
 
-use crate::{check_calls, model_calls, number, text};
+use crate::{check_calls, library, model_calls, number, pick, text};
 
 const CURL: &str =
     r#"curl -sS https://127.0.0.1:8443/v1/chat/completions -d '{"model": "m", "messages": []}'"#;
@@ -18,7 +18,7 @@ fn cpython_is_captured_each_byte_once_and_the_same_over_tls_and_plain() -> Resul
         let recording = sandbox.record(&[], &script(&format!("calls.py every_form {host}")))?;
         let calls = check_calls(&recording, 8);
         assert_eq!(recording.status["captured_bytes"], recording.reports("bytes")[0]["bytes"]);
-        let library = &recording.status["libraries"][0];
+        let library = library(&recording, "libssl");
         assert_eq!(library["emulated_sites"], library["sites"], "{library}");
 
         for ((_, secure), (_, plain)) in calls[..4].iter().zip(&calls[4..]) {
@@ -138,22 +138,33 @@ fn a_prompt_of_32_mb_arrives_whole_in_one_burst_and_in_plain() -> Result<()> {
 
 #[test]
 #[ignore = "needs root"]
-fn what_cannot_be_read_is_named() -> Result<()> {
+fn gnutls_is_captured() -> Result<()> {
     let sandbox = Sandbox::enter()?;
     let _server = sandbox.model_server()?;
     // Debian's wget uses GnuTLS.
-    let lines = "wget -q --ca-certificate cert.pem https://127.0.0.1:8443/page
-                 curl -s --http2-prior-knowledge http://127.0.0.1:8080/ --max-time 1 || true";
-    let recording = sandbox.record(&[], &["sh", "-ec", lines])?;
-    let unreadable = recording.status["unreadable"].as_array().unwrap();
-    for (program, reason) in [("wget", "not OpenSSL"), ("curl", "HTTP/2")] {
-        let entry = unreadable.iter().find(|entry| text(&entry["exe"]).ends_with(program));
-        assert!(
-            entry.is_some_and(|entry| text(&entry["reason"]).contains(reason)),
-            "{unreadable:?}"
-        );
-        assert!(recording.output.stderr.contains(reason), "{}", recording.output.stderr);
+    let wget = r#"wget -qO- --ca-certificate cert.pem https://localhost:8443/v1/chat/completions \
+                  --post-data '{"model": "m", "messages": []}'"#;
+    let recording = sandbox.record(&[], &["sh", "-ec", wget])?;
+    let (answer, step) = (&recording.reports("id")[0], recording.steps()[0]);
+    assert_eq!(step["llm"]["output_text"], answer["choices"][0]["message"]["content"]);
+    assert_eq!(crate::ports(step), crate::ports_in_id(step));
+    assert_eq!(pick(step, "/complete /tcp/server_name"), json!([true, "localhost"]));
+    assert_eq!(library(&recording, "libgnutls")["stack"], "gnutls");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_cancelled_stream_is_told_from_a_half_closed_one() -> Result<()> {
+    let sandbox = Sandbox::enter()?;
+    let _server = sandbox.model_server()?;
+    let recording = sandbox.record(&[], &script("calls.py hanging_up"))?;
+    let steps = recording.steps();
+    assert_eq!(steps.len(), 3);
+    for step in &steps[..2] {
+        assert_eq!(pick(step, "/outcome /incomplete_reasons"), json!(["error", ["cancelled"]]));
+        assert!(text(&step["llm"]["output_text"]).contains("-0-"), "{step}");
     }
-    assert_eq!(sandbox.pathprobe(&["cert", "--json"])?.json()?["coverage"]["value"], 0.0);
+    crate::whole_call(&steps, &recording.reports("id")[0]);
     Ok(())
 }

@@ -49,9 +49,15 @@ impl Hierarchy {
 
 /// The processes in a cgroup and in those below it.
 pub fn processes(directory: &Path) -> Vec<u32> {
-    let list = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
-    let below = subdirectories(directory).flat_map(|child| processes(&child));
-    procfs::numbers(&list).into_iter().chain(below).collect()
+    let list =
+        |cgroup: PathBuf| fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    tree(directory).into_iter().flat_map(|cgroup| procfs::numbers(&list(cgroup))).collect()
+}
+
+/// A cgroup and all those below it, each before its children.
+pub fn tree(directory: &Path) -> Vec<PathBuf> {
+    let below = subdirectories(directory).flat_map(|child| tree(&child));
+    std::iter::once(directory.to_owned()).chain(below).collect()
 }
 
 fn subdirectories(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -21,6 +21,17 @@ pub enum Error {
     NoCgroups,
     #[error("{} is not a cgroup v2 directory; they are under {}", .path.display(), .mount.display())]
     NotACgroup { path: PathBuf, mount: PathBuf },
+    #[error(
+        "no unit named {0} is running; `systemctl list-units --state=running` shows those that are"
+    )]
+    NoUnit(String),
+    #[error(
+        "no running container has the id or name {0:?}; `docker ps` or `crictl ps` shows the ids, \
+         and only docker, podman and nerdctl are asked for names"
+    )]
+    NoContainer(String),
+    #[error("{name:?} fits more than one cgroup ({found}); give more of it, or one with --cgroup")]
+    Ambiguous { name: String, found: String },
     #[error("there is no process {0}")]
     NoProcess(u32),
     #[error("there is no network interface named {name:?}; this namespace has {known}")]

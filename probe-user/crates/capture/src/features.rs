@@ -40,12 +40,15 @@ pub const RETRANSMITS: &str = "retransmits";
 pub const SWEEP: &str = "existing_sockets";
 pub const WIRE: &str = "wire";
 pub const TLS: &str = "tls";
+pub const STDIO: &str = "stdio";
+/// These are loaded only when a library needs them, or by `doctor`.
+pub const ON_DEMAND: [&str; 2] = ["go_tls", "return_sites"];
 
 /// In the order of attaching.
 pub const ALL: &[Feature] = &[
     Feature {
         name: "processes",
-        loses: "names of short-lived processes, and new children of a --pid scope",
+        loses: "commands, names of short-lived processes, and new children of a --pid scope",
         after: None,
         fields: &[
             TaskThreadId,
@@ -54,6 +57,7 @@ pub const ALL: &[Feature] = &[
             TaskStarted,
             TaskMemory,
             TaskSignal,
+            TaskExitCode,
             SignalLive,
             MemoryArgumentsStart,
             MemoryArgumentsEnd,
@@ -195,6 +199,44 @@ pub const ALL: &[Feature] = &[
         fields: &[],
         ways: &[("uprobes", &[Hook::Uprobe("tls_entry"), Hook::Uprobe("tls_return")])],
     },
+    Feature {
+        name: ON_DEMAND[0],
+        loses: "Go programs' calls over TLS",
+        after: Some(TLS),
+        fields: &[],
+        ways: &[(
+            "uprobes",
+            &[
+                Hook::Uprobe("go_record"),
+                Hook::Uprobe("go_read_entry"),
+                Hook::Uprobe("go_read_return"),
+            ],
+        )],
+    },
+    Feature {
+        name: ON_DEMAND[1],
+        loses: "calls over TLS wherever a uretprobe is not safe",
+        after: Some(TLS),
+        fields: &[],
+        ways: &[("uprobes", &[Hook::Uprobe("tls_return_site")])],
+    },
+    Feature {
+        name: STDIO,
+        loses: "MCP over standard input and output",
+        after: None,
+        fields: &[
+            TaskFiles,
+            FilesTable,
+            TableFiles,
+            FileInode,
+            InodeNumber,
+            InodeMode,
+            FilePrivate,
+            SocketSock,
+            SockFamily,
+        ],
+        ways: &[("tracepoint", &[Hook::Tracepoint("stdio_transfer", "sys_exit")])],
+    },
 ];
 
 pub fn is_available(statuses: &[FeatureStatus], name: &str) -> bool {
@@ -207,6 +249,21 @@ where
     &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
 {
     ebpf.program_mut(name).ok_or(ProgramError::InvalidName { name: name.to_owned() })?.try_into()
+}
+
+/// Attaches the packet programs, which are loaded, to one more cgroup.
+pub fn attach_packets(ebpf: &mut Ebpf, cgroup: &File) -> Result<(), ProgramError> {
+    let hooks = ALL.iter().flat_map(|feature| feature.ways).flat_map(|(_, hooks)| *hooks);
+    for hook in hooks {
+        if let Hook::Packets(name, direction) = *hook {
+            program::<CgroupSkb>(ebpf, name)?.attach(
+                cgroup,
+                direction,
+                CgroupAttachMode::Single,
+            )?;
+        }
+    }
+    Ok(())
 }
 
 impl Feature {

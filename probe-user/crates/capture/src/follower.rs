@@ -4,7 +4,10 @@
 
 use std::{
     io::{PipeReader, PipeWriter},
-    os::fd::{AsFd, BorrowedFd},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::net::UnixDatagram,
+    },
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
@@ -50,6 +53,7 @@ impl Follower {
         let changes =
             probes.interfaces.as_ref().map(|interfaces| interfaces.changes().try_clone_to_owned());
         let changes = changes.transpose().during("watch for new interfaces")?;
+        let inquiries = probes.inquiries.try_clone().during("listen to the reader")?;
         let shared =
             Arc::new(Shared { probes: Mutex::new(probes), latest: Mutex::default(), stop });
         shared.publish();
@@ -58,7 +62,7 @@ impl Follower {
         let answer = move || first.answer(changes.as_ref().map(AsFd::as_fd), gate.as_deref());
         let threads = [
             named("attach").spawn(answer).during("start a thread")?,
-            named("scan").spawn(move || second.scan()).during("start a thread")?,
+            named("scan").spawn(move || second.scan(&inquiries)).during("start a thread")?,
         ];
         Ok(Follower { running, threads, shared })
     }
@@ -94,22 +98,36 @@ impl Shared {
                 lock(&self.probes).follow_interfaces();
             }
             if let Some(gate) = gate.filter(|_| opened) {
-                gate.admit(|file| lock(&self.probes).consider(file));
+                gate.admit(|file| _ = lock(&self.probes).consider(file));
             }
         }
     }
 
-    fn scan(&self) {
-        let (mut scanner, mut pause) = (Scanner::default(), SCAN_INTERVAL);
-        while self
-            .wait([None; 2], PollTimeout::try_from(pause).unwrap_or(PollTimeout::MAX))
-            .is_some()
-        {
+    fn scan(&self, inquiries: &UnixDatagram) {
+        let (mut scanner, mut due) = (Scanner::default(), Instant::now() + SCAN_INTERVAL);
+        let probe = |file: &_| lock(&self.probes).consider(file);
+        loop {
+            let pause = due.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
+            let pause = PollTimeout::try_from(pause).unwrap_or(PollTimeout::MAX);
+            if self.wait([Some(inquiries.as_fd()), None], pause).is_none() {
+                return;
+            }
+            let mut pid = [0; 4];
+            if inquiries.recv(&mut pid).is_ok()
+                && let Some(reason) = scanner.examine(u32::from_ne_bytes(pid), probe)
+            {
+                let _ = inquiries.send(&[&pid, reason.as_bytes()].concat());
+            }
             let started = Instant::now();
-            let processes = lock(&self.probes).processes();
-            scanner.scan(&processes, |file| lock(&self.probes).consider(file));
-            self.publish();
-            pause = (started.elapsed() * SCAN_SHARE).clamp(SCAN_INTERVAL, SCAN_INTERVAL * 10);
+            if started >= due {
+                lock(&self.probes).follow_cgroup();
+                let processes = lock(&self.probes).processes();
+                scanner.scan(&processes, probe);
+                self.publish();
+                let pause =
+                    (started.elapsed() * SCAN_SHARE).clamp(SCAN_INTERVAL, SCAN_INTERVAL * 10);
+                due = Instant::now() + pause;
+            }
         }
     }
 

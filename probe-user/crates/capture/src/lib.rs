@@ -1,4 +1,4 @@
-//! From the kernel to events. This is the only crate that knows aya.
+//! From the kernel, or a capture file, to events. This is the only crate that knows aya.
 //!
 //! [`Probes`] attaches, and needs privileges for as long as it lives. [`Reader`] only drains maps
 //! that are already open.
@@ -12,6 +12,8 @@ mod gate;
 mod interfaces;
 mod invoker;
 mod launch;
+mod origin;
+pub mod pcap;
 pub mod preflight;
 mod probes;
 mod procfs;
@@ -20,7 +22,9 @@ mod scope;
 mod sweep;
 pub mod tc_cost;
 mod tls;
+mod translate;
 
+pub use btf::missing_members;
 pub use error::Error;
 pub use follower::Follower;
 pub use interfaces::TcMode;

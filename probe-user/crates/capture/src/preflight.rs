@@ -46,7 +46,7 @@ pub fn probes(options: &Options) -> Result<Vec<FeatureStatus>, Error> {
         let launcher = Launcher::new()?;
         unshare(CloneFlags::CLONE_NEWNET).during("make a network namespace")?;
         let mut status = Status::default();
-        Probes::attach(launcher.scope(), &options)?.0.report(&mut status);
+        Probes::attach_some(launcher.scope(), &options, |_| true)?.0.report(&mut status);
         status.features.push(Gate::open().1);
         Ok(status.features)
     })

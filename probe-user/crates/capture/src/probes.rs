@@ -1,7 +1,13 @@
 //! The privileged side: loads the kernel programs and keeps them attached. Dropping it detaches
 //! them, and so does the death of the process.
 
-use std::{fs::File, os::fd::AsRawFd};
+use std::{
+    fs::{self, File},
+    os::{
+        fd::AsRawFd,
+        unix::{fs::MetadataExt, net::UnixDatagram},
+    },
+};
 
 use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel,
@@ -33,6 +39,10 @@ pub struct Options {
     /// `None` follows every interface, as it appears.
     pub interfaces: Option<Vec<String>>,
     pub tc: TcMode,
+    /// Whether pipes are read, which costs every system call on the host a little.
+    pub stdio: bool,
+    /// Whether to do without uretprobes even where nothing speaks against them.
+    pub return_sites: bool,
 }
 
 pub struct Probes {
@@ -41,27 +51,35 @@ pub struct Probes {
     libraries: Option<Libraries>,
     pub(crate) features: Vec<FeatureStatus>,
     scope: Scope,
+    /// The inode of the scope's cgroup.
+    cgroup: u64,
+    /// The reader sends the pid of each process that begins a TLS handshake, and is answered with
+    /// the pid and the reason if that process cannot be read.
+    pub(crate) inquiries: UnixDatagram,
     pids: HashMap<MapData, u32, u8>,
 }
 
 impl Probes {
     pub fn attach(scope: Scope, options: &Options) -> Result<(Probes, Reader), Error> {
+        let is_wanted = |name: &str| {
+            !features::ON_DEMAND.contains(&name) && (options.stdio || name != features::STDIO)
+        };
+        Probes::attach_some(scope, options, is_wanted)
+    }
+
+    pub(crate) fn attach_some(
+        scope: Scope,
+        options: &Options,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<(Probes, Reader), Error> {
         let types = KernelTypes::read();
         preflight::architecture()?;
         preflight::privileges()?;
         let types = types?;
         let mut ebpf = load(&types, options.ring_bytes, scope.pids.is_none())?;
-        let cgroup =
-            File::open(&scope.cgroup).during(format!("open {}", scope.cgroup.display()))?;
-        let mut slot: CgroupArray<_> = ebpf
-            .map_mut("SCOPE_CGROUP")
-            .ok_or(missing("SCOPE_CGROUP"))?
-            .try_into()
-            .during("set the scope")?;
-        slot.set(0, cgroup.as_raw_fd(), 0).during("set the scope")?;
-
+        let (cgroup, inode) = set_cgroup(&mut ebpf, &scope)?;
         let mut statuses = Vec::new();
-        for feature in features::ALL {
+        for feature in features::ALL.iter().filter(|feature| is_wanted(feature.name)) {
             let status = feature.attach(&mut ebpf, &types, &cgroup, &statuses);
             statuses.push(status);
         }
@@ -72,18 +90,24 @@ impl Probes {
             ));
         }
 
-        let reader = Reader::new(&mut ebpf, &statuses)?;
+        let (inquiries, asking) = UnixDatagram::pair().during("create a socket pair")?;
+        for end in [&inquiries, &asking] {
+            end.set_nonblocking(true).during("create a socket pair")?;
+        }
+        let reader = Reader::new(&mut ebpf, &statuses, asking)?;
         let mut probes = Probes {
             interfaces: is_available(&statuses, features::WIRE)
                 .then(|| Interfaces::new(options.interfaces.clone(), options.tc))
                 .transpose()?,
             libraries: is_available(&statuses, features::TLS)
-                .then(|| Libraries::new(&mut ebpf))
+                .then(|| Libraries::new(&mut ebpf, options.return_sites))
                 .transpose()?,
             pids: take_map(&mut ebpf, "SCOPE_PIDS")?,
             features: statuses,
             ebpf,
             scope,
+            cgroup: inode,
+            inquiries,
         };
         probes.follow_interfaces();
         // The scope is filled last, so that no socket is followed by only some of the probes. A
@@ -103,11 +127,21 @@ impl Probes {
         }
     }
 
-    /// Probes `file`, if it holds a TLS library and is not probed yet.
-    pub(crate) fn consider(&mut self, file: &File) {
-        if let Some(libraries) = &mut self.libraries {
-            libraries.consider(&mut self.ebpf, file);
+    /// A unit or a container that restarts has a new cgroup in the same place.
+    pub(crate) fn follow_cgroup(&mut self) {
+        if fs::metadata(&self.scope.cgroup).is_ok_and(|found| found.ino() != self.cgroup) {
+            let followed = set_cgroup(&mut self.ebpf, &self.scope).and_then(|(cgroup, inode)| {
+                self.cgroup = inode;
+                features::attach_packets(&mut self.ebpf, &cgroup).during("follow the new cgroup")
+            });
+            followed.unwrap_or_else(|error| tracing::warn!("{error}"));
+            self.sweep_sockets();
         }
+    }
+
+    /// Probes `file`, if it is not probed yet. Returns whether it holds a TLS library that we know.
+    pub(crate) fn consider(&mut self, file: &File) -> bool {
+        self.libraries.as_mut().is_some_and(|libraries| libraries.consider(&mut self.ebpf, file))
     }
 
     /// For a pid scope the kernel's list is used: it also has orphans, which `/proc` has moved.
@@ -146,8 +180,25 @@ impl Probes {
         if let Some(interfaces) = &self.interfaces {
             interfaces.report(status);
         }
+        let why =
+            self.libraries.as_ref().and_then(|libraries| libraries.avoids_uretprobes.as_ref());
+        let tls = status.features.iter_mut().find(|feature| feature.name == features::TLS);
+        if let Some((tls, why)) = tls.zip(why) {
+            tls.detail = format!("uprobes, with return sites in place of uretprobes: {why}");
+        }
         status.libraries = self.libraries.as_ref().map(Libraries::list).unwrap_or_default();
     }
+}
+
+/// Tells the programs the scope's cgroup, and returns it with its inode.
+fn set_cgroup(ebpf: &mut Ebpf, scope: &Scope) -> Result<(File, u64), Error> {
+    const ACTION: &str = "set the scope";
+    let cgroup = File::open(&scope.cgroup).during(format!("open {}", scope.cgroup.display()))?;
+    let slot = ebpf.map_mut("SCOPE_CGROUP").ok_or(missing("SCOPE_CGROUP"))?;
+    let mut slot: CgroupArray<_> = slot.try_into().during(ACTION)?;
+    slot.set(0, cgroup.as_raw_fd(), 0).during(ACTION)?;
+    let inode = cgroup.metadata().during(ACTION)?.ino();
+    Ok((cgroup, inode))
 }
 
 /// Creates the maps. Each program is verified later, by itself.

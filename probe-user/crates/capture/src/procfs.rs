@@ -97,6 +97,7 @@ pub fn describe(pid: u32) -> Option<Exec> {
         started: ticks.map(|ticks| BootTime(ticks * (1_000_000_000 / ticks_per_second))),
         exe: exe.to_string_lossy().into_owned(),
         arguments: split_arguments(&fs::read(format!("/proc/{pid}/cmdline")).ok()?),
+        ..Exec::default()
     })
 }
 
@@ -107,9 +108,12 @@ fn stat_field(pid: u32, number: usize) -> Option<String> {
     stat.rsplit_once(')')?.1.split_whitespace().nth(number - 3).map(str::to_owned)
 }
 
-/// The whole arguments of a command line that may be cut short.
+/// The arguments of a command line. One that is cut short loses its last word, which might be half
+/// of a secret that could then not be recognised.
 pub fn split_arguments(line: &[u8]) -> Vec<String> {
-    let whole = line.split_inclusive(|&byte| byte == 0).filter_map(|part| part.strip_suffix(&[0]));
+    let whole = line.split_inclusive(|&byte| byte == 0).filter_map(|part| {
+        part.get(..part.iter().rposition(|&byte| byte == 0 || byte.is_ascii_whitespace())?)
+    });
     whole.map(|argument| String::from_utf8_lossy(argument).into_owned()).collect()
 }
 
@@ -155,7 +159,8 @@ mod tests {
     }
 
     #[test]
-    fn an_argument_that_is_cut_short_is_dropped() {
+    fn a_word_that_is_cut_short_is_dropped() {
+        assert_eq!(split_arguments(b"sh\0\0make test KEY=sk-12"), ["sh", "", "make test"]);
         assert_eq!(split_arguments(b"python\0app.py\0--key=sk-12"), ["python", "app.py"]);
     }
 }

@@ -1,12 +1,18 @@
 //! What is recorded. The kernel programs test this before they read anything.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use crate::{
     Error,
     cgroup::{self, Hierarchy},
-    procfs,
+    origin, procfs,
 };
+
+/// The programs that can turn a container's name into its id.
+const RUNTIMES: [&str; 3] = ["docker", "podman", "nerdctl"];
 
 #[derive(Clone, Debug)]
 pub struct Scope {
@@ -21,6 +27,40 @@ impl Scope {
     /// A cgroup and those below it.
     pub fn cgroup(path: &Path) -> Result<Scope, Error> {
         Ok(Scope { cgroup: Hierarchy::find()?.resolve(path)?, pids: None })
+    }
+
+    /// Every process, or in a container, every one that its cgroup mount shows.
+    pub fn host() -> Result<Scope, Error> {
+        Ok(Scope { cgroup: Hierarchy::find()?.mount, pids: None })
+    }
+
+    /// A running systemd unit. A name without a type is a service's, as it is for `systemctl`.
+    pub fn unit(name: &str) -> Result<Scope, Error> {
+        let service = format!("{name}.service");
+        let has_type = [".service", ".scope", ".slice"].iter().any(|ending| name.ends_with(ending));
+        let wanted = if has_type { name } else { &service };
+        let mut found = named(|directory| directory == wanted)?;
+        // The system's own unit wins over a user's or a container's of the same name.
+        let depth = found.iter().map(|path| path.components().count()).min();
+        found.retain(|path| Some(path.components().count()) == depth);
+        only(found, wanted)?.ok_or(Error::NoUnit(wanted.to_owned()))
+    }
+
+    /// A running container, by its id, the start of that, or its name.
+    pub fn container(name: &str) -> Result<Scope, Error> {
+        let by_id = |start: &str| {
+            let is_it = |directory: &str| {
+                origin::container_id(directory).is_some_and(|id| {
+                    id == start || (id.starts_with(start) && !directory.starts_with("lxc."))
+                })
+            };
+            only(named(is_it)?, start)
+        };
+        // Kubernetes writes ids as `containerd://ID`. A short word such as `db` is first a name.
+        let id = name.rsplit("://").next().filter(|id| !id.is_empty()).unwrap_or("?");
+        let is_surely_id = id.len() >= 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let resolved = if is_surely_id { None } else { id_of_container(name) };
+        by_id(resolved.as_deref().unwrap_or(id))?.ok_or(Error::NoContainer(name.to_owned()))
     }
 
     /// Processes and their descendants, present and future.
@@ -50,6 +90,31 @@ impl Scope {
             None => cgroup::processes(&self.cgroup),
         }
     }
+}
+
+/// The outermost cgroups whose own names are `wanted`.
+fn named(wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>, Error> {
+    let mut found = cgroup::tree(&Hierarchy::find()?.mount);
+    found.retain(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(&wanted));
+    found.dedup_by(|inner, outer| inner.starts_with(outer));
+    Ok(found)
+}
+
+fn only(mut found: Vec<PathBuf>, name: &str) -> Result<Option<Scope>, Error> {
+    if found.len() > 1 {
+        let paths: Vec<_> = found.iter().map(|path| path.to_string_lossy()).collect();
+        return Err(Error::Ambiguous { name: name.to_owned(), found: paths.join(", ") });
+    }
+    Ok(found.pop().map(|cgroup| Scope { cgroup, pids: None }))
+}
+
+fn id_of_container(name: &str) -> Option<String> {
+    RUNTIMES.iter().find_map(|runtime| {
+        let question = ["container", "inspect", "--format", "{{.Id}}", "--", name];
+        let output = Command::new(runtime).args(question).output().ok()?;
+        let id = String::from_utf8(output.stdout).ok()?.trim().to_owned();
+        (output.status.success() && !id.is_empty()).then_some(id)
+    })
 }
 
 fn with_descendants(pids: &[u32]) -> Vec<u32> {

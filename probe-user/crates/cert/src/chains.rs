@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use pathprobe_model::{Evidence, Kind, Outcome, Pathway, Step};
+use pathprobe_model::{Evidence, Outcome, Pathway, Step};
 
 /// Fan-in multiplies chains. No step ends more than this many.
 const MAX_CHAINS: usize = 64;
@@ -48,7 +48,7 @@ pub fn endings(pathway: &Pathway) -> Vec<Ending<'_>> {
     for (position, step) in steps.iter().enumerate() {
         // What passed through a tool came from the calls that fed the tool.
         for (source, is_handoff) in sources[position].clone() {
-            if steps[source].kind != Kind::Llm {
+            if !steps[source].is_generation() {
                 sources[position].remove(&source);
                 for earlier in sources[source].clone().into_keys() {
                     sources[position].entry(earlier).or_insert(is_handoff);
@@ -58,7 +58,7 @@ pub fn endings(pathway: &Pathway) -> Vec<Ending<'_>> {
         let mut reached = vec![0_u64; position.div_ceil(64)];
         let mut chains = Vec::new();
         for (&source, &is_handoff) in sources[position].iter().rev() {
-            if step.kind != Kind::Llm || reached[source / 64] >> (source % 64) & 1 == 1 {
+            if !step.is_generation() || reached[source / 64] >> (source % 64) & 1 == 1 {
                 continue;
             }
             reached[source / 64] |= 1 << (source % 64);
@@ -84,7 +84,7 @@ pub fn endings(pathway: &Pathway) -> Vec<Ending<'_>> {
         ancestors.push(reached);
         endings.push(Ending { step, chains, is_last: true });
     }
-    endings.retain(|ending| ending.step.kind == Kind::Llm);
+    endings.retain(|ending| ending.step.is_generation());
     endings
 }
 

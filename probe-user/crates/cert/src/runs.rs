@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use pathprobe_model::{Pathway, Status};
+use pathprobe_model::{Kind, Pathway, Status};
 
 use crate::{
     chains::{Chain, endings},
@@ -45,7 +45,9 @@ impl Recorded {
     }
 
     pub fn add_pathway(&mut self, pathway: &Pathway) {
-        for step in pathway.exchanges() {
+        // A command is no interaction, and an unreadable connection is counted with its run.
+        for step in pathway.exchanges().filter(|step| ![Kind::Exec, Kind::Tcp].contains(&step.kind))
+        {
             self.seen += 1;
             self.decoded += u64::from(step.is_complete());
         }

@@ -1,40 +1,29 @@
 //! Routes events to their streams and sockets, and decides when each thing is over.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    net::SocketAddr,
-    rc::Rc,
-    time::Duration,
-};
+use std::{collections::VecDeque, net::SocketAddr, rc::Rc, time::Duration};
 
 use pathprobe_model::{
-    BootTime, Chunk, Connection, Direction, Event, Id, Incomplete, Observed, Side, SocketFacts,
-    SocketId, Status, Stream, Traffic, Unreadable,
+    BootTime, Chunk, Connection, Direction, Event, Id, Incomplete, Observed, Skip, SocketFacts,
+    SocketId, Source, Status, Stream,
 };
 use rustc_hash::FxHashMap;
 
 use crate::{
     Limits,
-    exchange::Exchange,
-    http::{Conversation, Output, Place},
+    conversation::{Conversation, Output, Place},
     processes::{Processes, Running},
     reassembly::{Reassembler, Run},
+    settle::{Over, Seen, Settling},
     socket::Socket,
-    waits::{self, Delays, Moments},
 };
 
-/// How long a finished exchange waits for its last TCP facts.
-const SETTLE: Duration = Duration::from_millis(300);
 /// How long after its socket closes a stream may go on: a memory BIO is read afterwards. It is less
 /// than `SETTLE`, so that a body that ends at the close is linked before the calls that it fed.
 const DRAIN: Duration = Duration::from_millis(200);
 /// How long a closed socket is remembered.
 const LINGER: Duration = Duration::from_secs(2);
-/// More bytes than this, in one direction, are more than a TLS handshake.
-const MAX_HANDSHAKE: u64 = 16 << 10;
-const MAX_UNREADABLE: usize = 1000;
-const UNREADABLE_TLS: &str = "its TLS connections gave no plaintext: its TLS library is not OpenSSL 1.1 or 3 \
-    with symbols, it was probed too late, or every handshake failed";
+/// The kernel skips no smaller chunk, so none is a reason to ask it to.
+const MIN_SKIPPED: usize = 1024;
 
 pub enum Decoded {
     Step(Box<Observed>),
@@ -50,12 +39,14 @@ pub struct Decoder {
     by_ends: FxHashMap<(SocketAddr, SocketAddr), SocketId>,
     draining: VecDeque<(BootTime, SocketId)>,
     lingering: VecDeque<(BootTime, SocketId)>,
-    /// By end, and then by step id.
-    settling: BTreeMap<(BootTime, Id), Settling>,
+    settling: Settling,
     output: Output,
+    /// What has changed of the bytes that can stay in the kernel.
+    skips: FxHashMap<(Id, Direction), Option<Skip>>,
     /// The sum of each stream's `held`.
     held: usize,
-    status: Status,
+    /// The latest time that has been seen.
+    latest: BootTime,
 }
 
 struct Reading {
@@ -63,14 +54,9 @@ struct Reading {
     process: Option<Rc<Running>>,
     directions: [Reassembler; 2],
     conversation: Conversation,
+    skips: [Option<Skip>; 2],
     last_active: BootTime,
     held: usize,
-}
-
-struct Settling {
-    exchange: Exchange,
-    stream: Stream,
-    process: Option<Rc<Running>>,
 }
 
 impl Decoder {
@@ -87,6 +73,12 @@ impl Decoder {
                 });
             }
             Event::Socket(facts) => self.socket(facts),
+            Event::Hello { socket, offset, data } => {
+                self.sockets.entry(socket).and_modify(|socket| socket.hello.add(offset, data));
+            }
+            Event::Activity { socket, burst, time } => {
+                self.settling.add(time, Over::Burst(socket, burst))
+            }
             Event::Hole { socket, span, count } => {
                 self.sockets.entry(socket).and_modify(|socket| socket.add_hole(span, count));
             }
@@ -95,12 +87,27 @@ impl Decoder {
             }
             Event::Exec(exec) => self.processes.exec(exec),
             Event::Fork { pid, parent, started } => self.processes.fork(pid, parent, started),
-            Event::Exit { pid } => self.exit(pid),
+            Event::Exit { pid, time, status } => self.exit(pid, time, status),
+            Event::ForeignTls { pid, reason } => {
+                let owners = self.sockets.values().filter_map(|socket| socket.owner.clone());
+                for running in
+                    owners.filter(|owner| owner.process.pid == pid).chain(self.processes.get(pid))
+                {
+                    running.foreign_tls.replace(Some(reason.to_owned()));
+                }
+                self.settling.explain(pid, reason);
+            }
         }
+    }
+
+    /// The changes, since the last call, to which bytes the decoder can do without.
+    pub fn take_skips(&mut self) -> impl Iterator<Item = (Id, Direction, Option<Skip>)> {
+        self.skips.drain().map(|((stream, direction), skip)| (stream, direction, skip))
     }
 
     /// Hands over all that is over by `now`. Every event before `now` must have been handled.
     pub fn advance(&mut self, now: BootTime, emit: &mut impl FnMut(Decoded)) {
+        self.latest = self.latest.max(now);
         while let Some((closed, id)) =
             self.draining.pop_front_if(|(closed, _)| *closed + DRAIN <= now)
         {
@@ -114,16 +121,12 @@ impl Decoder {
                 self.draining.push_back((active, id));
                 continue;
             }
-            streams.into_iter().for_each(|stream| self.close(stream, Incomplete::CutShort));
+            let reason = self.sockets.get(&id).map_or(Incomplete::CutShort, Socket::cut);
+            streams.into_iter().for_each(|stream| self.close(stream, reason));
             self.lingering.push_back((closed.max(now), id));
         }
         self.evict_idle(emit);
-        while let Some(first) =
-            self.settling.first_entry().filter(|first| first.key().0 + SETTLE <= now)
-        {
-            let ((_, id), settling) = first.remove_entry();
-            emit(self.step(id, settling));
-        }
+        self.settle(now, false, emit);
         while let Some((_, id)) = self.lingering.pop_front_if(|(closed, _)| *closed + LINGER <= now)
         {
             self.retire(id, Incomplete::CutShort, emit);
@@ -135,15 +138,19 @@ impl Decoder {
         for id in sorted_keys(&self.streams) {
             let socket =
                 self.streams[&id].stream.socket.and_then(|socket| self.sockets.get(&socket));
-            let is_closed = socket.is_some_and(|socket| socket.has_ended);
-            self.close(
-                id,
-                if is_closed { Incomplete::CutShort } else { Incomplete::RecordingEnded },
-            );
+            // An end that has left is often not heard from again before a command's recording ends.
+            let ended = socket.filter(|socket| socket.has_ended || socket.facts.closer.is_some());
+            self.close(id, ended.map_or(Incomplete::RecordingEnded, Socket::cut));
         }
-        for ((_, id), settling) in std::mem::take(&mut self.settling) {
-            emit(self.step(id, settling));
+        for socket in self.sockets.values().filter(|socket| !socket.facts.closed) {
+            if let Some(burst) = socket.facts.burst {
+                self.settling.add(burst.span.end, Over::Burst(socket.facts.id, burst));
+            }
         }
+        for started in self.processes.take_commands() {
+            self.settling.add(self.latest, Over::Command(Box::new(started), None));
+        }
+        self.settle(BootTime(u64::MAX), true, emit);
         for id in sorted_keys(&self.sockets) {
             self.retire(id, Incomplete::RecordingEnded, emit);
         }
@@ -151,7 +158,22 @@ impl Decoder {
 
     /// What has been decoded so far, and what could not be.
     pub fn status(&self) -> Status {
-        self.status.clone()
+        self.settling.status.clone()
+    }
+
+    fn settle(&mut self, now: BootTime, is_last: bool, emit: &mut impl FnMut(Decoded)) {
+        let (mut steps, mut incomplete) = (0, 0);
+        let mut counted = |observed: Observed| {
+            steps += 1;
+            incomplete += u64::from(!observed.step.is_complete());
+            emit(Decoded::Step(Box::new(observed)));
+        };
+        self.settling.advance(now, &mut self.sockets, &self.limits, &mut counted);
+        if is_last {
+            self.settling.calls.finish(self.latest, &mut counted);
+        }
+        self.settling.status.steps += steps;
+        self.settling.status.incomplete_steps += incomplete;
     }
 
     fn chunk(&mut self, chunk: &Chunk) {
@@ -169,11 +191,24 @@ impl Decoder {
                 .give_up_before(chunk.offset.saturating_sub(chunk.outstanding), &mut deliver);
             reassembler.push(chunk.offset, chunk.data, &mut deliver);
         });
+        if chunk.data.len() >= MIN_SKIPPED {
+            self.review_skip(chunk.stream.id, chunk.direction);
+        }
         while self.held > self.limits.buffer_bytes {
             let largest = self.streams.iter().max_by_key(|&(&id, reading)| (reading.held, id));
             let Some((&id, _)) = largest else { break };
             self.close(id, Incomplete::Evicted);
-            self.status.add_loss("evicted", 1);
+            self.settling.status.add_loss("evicted", 1);
+        }
+    }
+
+    fn review_skip(&mut self, id: Id, direction: Direction) {
+        let Some(reading) = self.streams.get_mut(&id) else { return };
+        let [offset, opposite] = [direction, direction.opposite()]
+            .map(|way| reading.directions[way as usize].position());
+        let skip = reading.conversation.skip(direction, offset, opposite);
+        if std::mem::replace(&mut reading.skips[direction as usize], skip) != skip {
+            self.skips.insert((id, direction), skip);
         }
     }
 
@@ -189,11 +224,15 @@ impl Decoder {
             if let Some(socket) = stream.socket.and_then(|id| self.sockets.get_mut(&id)) {
                 socket.streams.push(stream.id);
             }
+            if let (Source::Pipe(channel), Some(pid)) = (stream.source, stream.pid) {
+                self.settling.calls.pipes.note(pid, channel, direction);
+            }
             Box::new(Reading {
                 stream: Stream { pid: None, ..stream },
                 process: None,
                 directions: Default::default(),
-                conversation: Conversation::default(),
+                conversation: Conversation::new(stream.source),
+                skips: [None; 2],
                 last_active: time,
                 held: 0,
             })
@@ -201,13 +240,15 @@ impl Decoder {
         if reading.stream.pid != stream.pid {
             reading.stream.pid = stream.pid;
             reading.process = stream.pid.and_then(|pid| self.processes.get(pid));
-            reading.process.iter().for_each(|running| running.has_readable_tls.set(true));
+            if let Some(running) = reading.process.as_ref().filter(|_| stream.source == Source::Tls)
+            {
+                running.has_readable_tls.set(true);
+            }
         }
         reading.last_active = time;
-        let was_decodable = reading.conversation.undecodable.is_none();
         act(&mut reading.directions[direction as usize], &mut |offset, run| {
             if let Run::Bytes(bytes) = run {
-                self.status.captured_bytes += bytes.len() as u64;
+                self.settling.status.captured_bytes += bytes.len() as u64;
             }
             reading.conversation.handle(
                 Place { direction, offset, time },
@@ -216,33 +257,45 @@ impl Decoder {
                 &mut self.output,
             );
         });
-        let undecodable = reading.conversation.undecodable.filter(|_| was_decodable);
         self.held = self.held - reading.held + reading.recount();
-        if undecodable.is_some() || !self.output.is_empty() {
-            self.collect(stream.id, undecodable);
+        if !self.output.is_empty() {
+            self.collect(stream.id);
         }
     }
 
     /// Takes over what a stream's conversation has produced.
-    fn collect(&mut self, id: Id, undecodable: Option<&str>) {
+    fn collect(&mut self, id: Id) {
         let Some(reading) = self.streams.get(&id) else { return };
-        let (stream, process) = (reading.stream, reading.process.clone());
-        let mut socket = stream.socket.and_then(|id| self.sockets.get_mut(&id));
-        for start in self.output.started.drain(..) {
-            socket.iter_mut().for_each(|socket| socket.add_request(start));
+        let Output { finished, replies, started, tunnel_to, strays } =
+            std::mem::take(&mut self.output);
+        let (seen, skips) = (Seen(reading.stream, reading.process.clone()), reading.skips);
+        let is_decoded = !(started.is_empty() && finished.is_empty());
+        match (reading.stream.socket.and_then(|id| self.sockets.get_mut(&id)), &reading.process) {
+            (Some(socket), _) => {
+                socket.is_decoded |= is_decoded;
+                socket.tunnel_to = tunnel_to.or(socket.tunnel_to.take());
+                started.into_iter().for_each(|start| socket.add_request(start));
+            }
+            (None, Some(running)) if is_decoded && reading.stream.source == Source::Tls => {
+                running.has_unbound_calls.set(true)
+            }
+            (None, _) => {}
         }
-        for exchange in self.output.finished.drain(..) {
-            let step = Id(digest(&[id.0, exchange.began.offset, exchange.began.direction as u64]));
-            self.settling.insert(
-                (exchange.ended, step),
-                Settling { exchange, stream, process: process.clone() },
+        for exchange in finished {
+            self.settling.add(
+                exchange.observed.step.span.end,
+                Over::Exchange(Box::new(exchange), seen.clone()),
             );
         }
-        self.status.add_loss("message_not_decoded", std::mem::take(&mut self.output.strays));
-        if let Some(reason) = undecodable {
-            let pid = stream.pid.or(socket.as_ref().map(|socket| socket.facts.pid));
-            let process = process.or(socket.and_then(|socket| socket.owner.clone()));
-            self.unreadable(pid.unwrap_or(0), process.as_deref(), reason);
+        for reply in replies {
+            self.settling.add(reply.place.time, Over::Reply(Box::new(reply), seen.clone()));
+        }
+        self.settling.status.add_loss("message_not_decoded", strays);
+        // An exchange has begun or ended, so what was being skipped may be wanted again.
+        for direction in
+            [Direction::In, Direction::Out].into_iter().filter(|&way| skips[way as usize].is_some())
+        {
+            self.review_skip(id, direction);
         }
     }
 
@@ -258,7 +311,7 @@ impl Decoder {
             reading.conversation.close(reason, &mut self.output);
             self.held = self.held - reading.held + reading.recount();
         }
-        self.collect(id, None);
+        self.collect(id);
     }
 
     fn remove(&mut self, id: Id, reason: Incomplete) {
@@ -271,6 +324,8 @@ impl Decoder {
         if !self.sockets.contains_key(&id) {
             let mut socket = Socket::new(&facts);
             // Data that came with the end of the handshake is ahead of the socket's first record.
+            socket.is_decoded =
+                self.streams.get(&id).is_some_and(|early| early.conversation.has_begun());
             socket.streams.extend(self.streams.contains_key(&id).then_some(id));
             let mirror = self.by_ends.get(&(facts.remote, facts.local));
             if let Some(peer) =
@@ -282,20 +337,30 @@ impl Decoder {
             self.sockets.insert(id, socket);
         }
         let Some(socket) = self.sockets.get_mut(&id) else { return };
-        if socket.owner.as_ref().is_none_or(|owner| owner.process.pid != facts.pid) {
-            socket.owner = self.processes.get(facts.pid);
+        if socket.owner.as_ref().map(|owner| owner.process.pid) != facts.pid {
+            socket.owner = facts.pid.and_then(|pid| self.processes.get(pid));
         }
         if facts.closed && !socket.facts.closed {
             self.draining.push_back((facts.time, id));
+            facts
+                .burst
+                .into_iter()
+                .for_each(|burst| self.settling.add(facts.time, Over::Burst(id, burst)));
         }
         socket.update(facts);
     }
 
     /// A stream with no socket ends with its process.
-    fn exit(&mut self, pid: u32) {
+    fn exit(&mut self, pid: u32, time: BootTime, status: u32) {
         let had_tls = self.processes.get(pid).is_none_or(|running| running.has_readable_tls.get());
-        self.processes.exit(pid);
-        if had_tls {
+        let had_pipes = self.settling.calls.pipes.has(pid);
+        if let Some(started) = self.processes.exit(pid) {
+            self.settling.add(time, Over::Command(Box::new(started), Some(status)));
+        }
+        if had_pipes {
+            self.settling.calls.exit(pid, time);
+        }
+        if had_tls || had_pipes {
             let is_unbound =
                 |stream: &Stream| stream.socket.is_none_or(|id| !self.sockets.contains_key(&id));
             let streams = self.streams.values().map(|reading| reading.stream);
@@ -312,7 +377,7 @@ impl Decoder {
             idlest(self.streams.iter().map(|(&id, reading)| (reading.last_active, id)), limit);
         let sockets =
             idlest(self.sockets.iter().map(|(&id, socket)| (socket.facts.time, id)), limit);
-        self.status.add_loss("evicted", (streams.len() + sockets.len()) as u64);
+        self.settling.status.add_loss("evicted", (streams.len() + sockets.len()) as u64);
         streams.into_iter().for_each(|id| self.remove(id, Incomplete::Evicted));
         sockets.into_iter().for_each(|id| self.retire(id, Incomplete::Evicted, emit));
     }
@@ -324,59 +389,8 @@ impl Decoder {
             self.by_ends.remove(&ends);
         }
         socket.streams.iter().for_each(|&stream| self.remove(stream, reason));
-        // A process that we can read may leave a pooled connection unused, or have a second library.
-        let is_readable = socket.owner.as_ref().is_some_and(|owner| owner.has_readable_tls.get());
-        let was_used =
-            socket.facts.bytes_acked.max(socket.facts.bytes_received) > Some(MAX_HANDSHAKE);
-        let has_plaintext = socket.streams.iter().any(|&stream| stream != id);
-        if socket.facts.traffic == Traffic::Tls && !has_plaintext && (was_used || !is_readable) {
-            self.unreadable(socket.facts.pid, socket.owner.as_deref(), UNREADABLE_TLS);
-        }
-        self.status.connections += 1;
+        self.settling.status.connections += 1;
         emit(Decoded::Connection(Box::new(socket.into_connection())));
-    }
-
-    fn unreadable(&mut self, pid: u32, running: Option<&Running>, reason: &str) {
-        self.status.unreadable_connections += 1;
-        let exe = running.map(|running| running.process.exe.clone());
-        let entry = Unreadable { pid, exe, reason: reason.to_owned() };
-        if self.status.unreadable.len() < MAX_UNREADABLE && !self.status.unreadable.contains(&entry)
-        {
-            self.status.unreadable.push(entry);
-        }
-    }
-
-    fn step(&mut self, id: Id, Settling { exchange, stream, process }: Settling) -> Decoded {
-        let moments = Moments {
-            requested: exchange.began.time,
-            request_ended: exchange.request_ended,
-            response_began: exchange.response_began,
-        };
-        let (offset, settled) = (exchange.began.offset, exchange.ended + SETTLE);
-        let Observed { mut step, mut clues } = exchange.into_step(stream.tls);
-        step.id = id;
-        let mut process = process;
-        let mut delays = Delays::default();
-        if let Some(socket) = stream.socket.and_then(|id| self.sockets.get_mut(&id)) {
-            let tcp;
-            (tcp, delays) = socket.measure(step.side, &mut step.span, settled);
-            step.tcp = Some(tcp);
-            process = process.or(socket.owner.clone().filter(|_| !stream.tls));
-            let has_request = !step.incomplete_reasons.contains(&Incomplete::RequestMissed);
-            clues.exchange = socket.peer.filter(|_| has_request).map(|peer| {
-                let (client, server) = if step.side == Side::Client {
-                    (socket.facts.id, peer)
-                } else {
-                    (peer, socket.facts.id)
-                };
-                digest(&[client.0, server.0, offset, stream.tls.into()])
-            });
-        }
-        step.process = process.map(|running| running.process.clone());
-        step.wait_ms = waits::split(step.side, step.span, &moments, delays);
-        self.status.steps += 1;
-        self.status.incomplete_steps += u64::from(!step.is_complete());
-        Decoded::Step(Box::new(Observed { step, clues }))
     }
 }
 
@@ -403,14 +417,4 @@ fn sorted_keys<V>(map: &FxHashMap<Id, V>) -> Vec<Id> {
     let mut keys: Vec<Id> = map.keys().copied().collect();
     keys.sort_unstable();
     keys
-}
-
-fn digest(parts: &[u64]) -> u64 {
-    let mut hasher = blake3::Hasher::new();
-    for part in parts {
-        hasher.update(&part.to_le_bytes());
-    }
-    let mut first = [0; 8];
-    hasher.finalize_xof().fill(&mut first);
-    u64::from_le_bytes(first)
 }

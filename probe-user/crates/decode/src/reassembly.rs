@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Run<'a> {
     Bytes(&'a [u8]),
     /// This many bytes will never come.
@@ -25,6 +25,11 @@ pub struct Reassembler {
 impl Reassembler {
     pub fn held(&self) -> usize {
         self.held
+    }
+
+    /// The offset of the next byte to be delivered.
+    pub fn position(&self) -> u64 {
+        self.next
     }
 
     /// Whether bytes before `offset` are yet to be delivered.

@@ -3,11 +3,11 @@
 use std::{collections::VecDeque, rc::Rc, time::Duration};
 
 use pathprobe_model::{
-    BootTime, Connection, Id, Side, SocketFacts, SocketId, Span, Tcp, Traffic, WireFacts,
-    milliseconds,
+    BootTime, Connection, End, Id, Incomplete, Side, SocketFacts, SocketId, Span, Tcp, Traffic,
+    WireFacts, milliseconds,
 };
 
-use crate::{processes::Running, waits::Delays};
+use crate::{hello::Hello, processes::Running, waits::Delays};
 
 /// Entries of each kind that are kept for the steps in progress. Older counts are folded forward.
 const MAX_HISTORY: usize = 1024;
@@ -25,11 +25,17 @@ pub struct Socket {
     /// The other end, if that is in scope too.
     pub peer: Option<SocketId>,
     pub streams: Vec<Id>,
+    pub hello: Hello,
+    pub tunnel_to: Option<String>,
+    /// Whether it has carried an exchange. If not, its activity makes `tcp` steps.
+    pub is_decoded: bool,
+    /// Whether it has been counted as unreadable.
+    pub is_unreadable: bool,
     resets_received: u32,
     resets_sent: u32,
-    first_reset: Option<BootTime>,
+    first_reset: Option<(BootTime, End)>,
     hole_time: Duration,
-    has_had_step: bool,
+    first_request: Option<BootTime>,
     samples: VecDeque<Sample>,
     request_starts: VecDeque<BootTime>,
     retransmits: Log,
@@ -52,18 +58,20 @@ impl Log {
         if self.0.len() > MAX_HISTORY
             && let Some((_, oldest)) = self.0.pop_front()
         {
-            self.0[0].1 += oldest;
+            self.0[0].1 = self.0[0].1.saturating_add(oldest);
         }
     }
 
-    /// Removes all that began before `window` ended, and returns those that reach into it.
-    fn take(&mut self, window: Span) -> (Vec<Span>, u32) {
+    /// Returns those that reach into `window`. Unless the connection is shared, all that began
+    /// before its end are removed.
+    fn take(&mut self, window: Span, shared: bool) -> (Vec<Span>, u32) {
         let count = self.0.iter().take_while(|(span, _)| span.start <= window.end).count();
-        let taken = self.0.drain(..count).filter(|(span, _)| span.end >= window.start);
-        taken.fold((Vec::new(), 0), |(mut spans, total), (span, count)| {
-            spans.push(span);
-            (spans, total + count)
-        })
+        let taken = self.0.range(..count).filter(|(span, _)| span.end >= window.start);
+        let (spans, counts): (Vec<Span>, Vec<u32>) = taken.copied().unzip();
+        if !shared {
+            self.0.drain(..count);
+        }
+        (spans, counts.into_iter().fold(0, u32::saturating_add))
     }
 }
 
@@ -82,7 +90,11 @@ impl Socket {
             resets_sent: 0,
             first_reset: None,
             hole_time: Duration::ZERO,
-            has_had_step: false,
+            first_request: None,
+            hello: Hello::default(),
+            tunnel_to: None,
+            is_decoded: false,
+            is_unreadable: false,
             samples: VecDeque::new(),
             request_starts: VecDeque::new(),
             retransmits: Log::default(),
@@ -95,29 +107,28 @@ impl Socket {
         self.resets_received += u32::from(facts.reset_received);
         self.resets_sent += u32::from(facts.reset_sent);
         if facts.reset_received || facts.reset_sent {
-            self.first_reset.get_or_insert(facts.time);
+            self.first_reset
+                .get_or_insert((facts.time, if facts.reset_sent { End::Local } else { End::Peer }));
         }
         // The kernel may clear a closed socket's counters.
         if self.facts.closed {
             return;
         }
         self.has_ended |= facts.finished || facts.closed;
-        if facts.traffic != Traffic::Other {
-            let new =
-                facts.retransmits.unwrap_or(0).saturating_sub(self.facts.retransmits.unwrap_or(0));
-            if new > 0 {
-                self.retransmits.push(Span { start: facts.time, end: facts.time }, new);
-            }
-            if self.samples.len() >= MAX_HISTORY {
-                // The first is what the step in progress is measured from.
-                self.samples.remove(1);
-            }
-            self.samples.push_back(Sample {
-                time: facts.time,
-                rtt: facts.rtt,
-                wire: facts.wire.unwrap_or_default(),
-            });
+        let new =
+            facts.retransmits.unwrap_or(0).saturating_sub(self.facts.retransmits.unwrap_or(0));
+        if new > 0 {
+            self.retransmits.push(Span { start: facts.time, end: facts.time }, new);
         }
+        if self.samples.len() >= MAX_HISTORY {
+            // The first is what the step in progress is measured from.
+            self.samples.remove(1);
+        }
+        self.samples.push_back(Sample {
+            time: facts.time,
+            rtt: facts.rtt,
+            wire: facts.wire.unwrap_or_default(),
+        });
         self.facts = facts;
     }
 
@@ -129,12 +140,32 @@ impl Socket {
     }
 
     pub fn add_unread(&mut self, span: Span) {
-        if self.facts.traffic != Traffic::Other {
-            self.unread.push(span, 1);
+        self.unread.push(span, 1);
+    }
+
+    /// Why an exchange that the close interrupted is not whole.
+    pub fn cut(&self) -> Incomplete {
+        match (self.facts.closer.or(self.first_reset.map(|(_, end)| end)), self.facts.side) {
+            (Some(End::Local), Some(Side::Client)) | (Some(End::Peer), Some(Side::Server)) => {
+                Incomplete::Cancelled
+            }
+            _ => Incomplete::CutShort,
+        }
+    }
+
+    /// A capture file leaves it to us to tell HTTP from the rest.
+    pub fn traffic(&self) -> Traffic {
+        match self.facts.traffic {
+            Traffic::Unknown if self.is_decoded => Traffic::Http,
+            Traffic::Unknown if self.facts.burst.is_some() && self.facts.established.is_some() => {
+                Traffic::Other
+            }
+            known => known,
         }
     }
 
     pub fn add_request(&mut self, start: BootTime) {
+        self.first_request.get_or_insert(start);
         if self.request_starts.len() < MAX_HISTORY {
             self.request_starts.push_back(start);
         }
@@ -142,9 +173,16 @@ impl Socket {
 
     /// The facts for the next step, which is `span` from request to last byte. The start of the span
     /// moves back to `connect` if the connection was opened for this step.
-    pub fn measure(&mut self, side: Side, span: &mut Span, settled: BootTime) -> (Tcp, Delays) {
+    /// `shared` says that other steps may still need the same part of the history.
+    pub fn measure(
+        &mut self,
+        side: Side,
+        span: &mut Span,
+        shared: bool,
+        settled: BootTime,
+    ) -> (Tcp, Delays) {
         let requested = span.start;
-        let is_first = !std::mem::replace(&mut self.has_had_step, true);
+        let is_first = *self.first_request.get_or_insert(requested) == requested;
         if let (true, Side::Client, Some(connecting), Some(established)) =
             (is_first, side, self.facts.connecting, self.facts.established)
             && requested - established <= PROMPTLY + 4 * self.first.rtt.unwrap_or_default()
@@ -155,55 +193,68 @@ impl Socket {
         // A server's request was on the wire before it was read, and its answer after it was written.
         let window = match (side, self.request_starts.front()) {
             (Side::Client, _) => *span,
+            (Side::Server, _) if shared => *span,
             (Side::Server, next) => {
                 Span { start: BootTime(0), end: next.map_or(settled, |&next| next.min(settled)) }
             }
         };
 
-        while self.samples.get(1).is_some_and(|second| second.time <= requested) {
-            self.samples.pop_front();
-        }
+        let before = self.samples.iter().rposition(|sample| sample.time <= requested).unwrap_or(0);
+        let first = if shared {
+            before
+        } else {
+            self.samples.drain(..before);
+            0
+        };
         // A plain response is timed on arrival, and sampled when it is read.
-        let until =
-            self.request_starts.front().map_or(settled, |&next| next.clamp(span.end, settled));
+        let until = self
+            .request_starts
+            .front()
+            .map_or(settled, |&next| next.clamp(span.end, settled.max(span.end)));
         let last =
             self.samples.iter().rfind(|sample| sample.time <= until).or(self.samples.front());
         let jitter = self
             .samples
-            .front()
+            .get(first)
             .zip(last)
             .and_then(|(first, last)| mean_jitter(&first.wire, &last.wire));
         let rtt = last.and_then(|sample| sample.rtt).or(self.facts.rtt);
 
-        let (retransmits, retransmit_count) = self.retransmits.take(window);
-        let (holes, hole_count) = self.holes.take(window);
+        let (retransmits, retransmit_count) = self.retransmits.take(window, shared);
+        let (holes, hole_count) = self.holes.take(window, shared);
         let is_watched = self.facts.wire.is_some();
         let tcp = Tcp {
             connection_id: self.facts.id,
-            shared: false,
+            shared,
             local: self.facts.local,
             remote: self.facts.remote,
+            traffic: self.traffic(),
+            server_name: self.hello.server_name.clone(),
+            tunnel_to: self.tunnel_to.clone(),
+            bytes_sent: None,
+            bytes_received: None,
             rtt_ms: rtt.map(milliseconds),
             jitter_ms: jitter.map(milliseconds),
             retransmits: self.facts.retransmits.map(|_| retransmit_count),
             inbound_gaps: is_watched.then_some(hole_count),
             inbound_gap_ms: is_watched.then(|| milliseconds(crate::waits::covered(&holes, window))),
-            reset: self.first_reset.is_some_and(|time| time <= until),
+            reset: self.first_reset.is_some_and(|(time, _)| time <= until),
         };
         let delays = Delays {
             rtt,
             holes,
             retransmits: retransmits.into_iter().map(|span| span.start).collect(),
-            unread: self.unread.take(*span).0,
+            unread: self.unread.take(*span, shared).0,
             all_watched: is_watched
-                && self.facts.unread.is_some()
+                // Packets are timed as they arrive, however late they are read.
+                && (self.facts.unread.is_some() || self.traffic() == Traffic::Http)
                 && self.facts.retransmits.is_some(),
         };
         (tcp, delays)
     }
 
     pub fn into_connection(self) -> Connection {
-        let (facts, first) = (self.facts, self.first);
+        let (traffic, facts, first) = (self.traffic(), self.facts, self.first);
         fn since<T: Copy + Default + Ord + std::ops::Sub<Output = T>>(
             now: Option<T>,
             before: Option<T>,
@@ -219,10 +270,11 @@ impl Socket {
             pid: facts.pid,
             process: self.owner.map(|owner| owner.process.clone()),
             side: facts.side,
-            traffic: facts.traffic,
+            traffic,
+            server_name: self.hello.server_name,
             local: facts.local,
             remote: facts.remote,
-            failed: facts.closed && facts.side == Some(Side::Client) && facts.established.is_none(),
+            failed: facts.closed && facts.connecting.is_some() && facts.established.is_none(),
             connect_ms: handshake.map(|(start, end)| milliseconds(end - start)),
             rtt_ms: facts.rtt.map(milliseconds),
             retransmits: since(facts.retransmits, first.retransmits, first.adopted),

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use jiff::Timestamp;
 use pathprobe_model::{
-    Edge, Finding, Http, Id, Incomplete, Kind, Llm, Outcome, Pathway, Side, Step, Tcp, Waits,
-    milliseconds,
+    A2a, Command, Edge, Finding, Grpc, Http, Id, Incomplete, Kind, Llm, Mcp, Origin, Outcome,
+    Pathway, Side, Step, Tcp, Waits, WebSocket, milliseconds,
 };
 use serde::Serialize;
 
@@ -40,6 +40,11 @@ struct StepRecord<'a> {
     process: Option<ProcessRecord<'a>>,
     http: Option<&'a Http>,
     llm: Option<&'a Llm>,
+    mcp: Option<&'a Mcp>,
+    a2a: Option<&'a A2a>,
+    exec: Option<&'a Command>,
+    grpc: Option<&'a Grpc>,
+    websocket: Option<&'a WebSocket>,
     tcp: Option<&'a Tcp>,
     wait_ms: Waits,
 }
@@ -51,6 +56,8 @@ struct ProcessRecord<'a> {
     started: Option<String>,
     exe: &'a str,
     service: &'a str,
+    #[serde(flatten)]
+    origin: &'a Origin,
 }
 
 impl<'a> Record<'a> {
@@ -94,9 +101,15 @@ impl<'a> StepRecord<'a> {
                 started: process.started.map(date),
                 exe: &process.exe,
                 service: &process.service,
+                origin: &process.origin,
             }),
             http: step.http.as_ref(),
             llm: step.llm.as_ref(),
+            mcp: step.mcp.as_ref(),
+            a2a: step.a2a.as_ref(),
+            exec: step.exec.as_ref(),
+            grpc: step.grpc.as_ref(),
+            websocket: step.websocket.as_ref(),
             tcp: step.tcp.as_ref(),
             wait_ms: step.wait_ms,
         }

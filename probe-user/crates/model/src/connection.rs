@@ -11,7 +11,7 @@ use crate::{BootTime, Process, Side, SocketId, Span};
 pub struct SocketFacts {
     pub id: SocketId,
     pub time: BootTime,
-    pub pid: u32,
+    pub pid: Option<u32>,
     pub side: Option<Side>,
     pub traffic: Traffic,
     pub local: SocketAddr,
@@ -25,6 +25,10 @@ pub struct SocketFacts {
     /// Both ends have finished sending. The counters can still change until it is closed.
     pub finished: bool,
     pub closed: bool,
+    /// The end that stopped first, if no data was sent to it afterwards.
+    pub closer: Option<End>,
+    /// The latest, if there has been any data.
+    pub burst: Option<Burst>,
     pub rtt: Option<Duration>,
     pub retransmits: Option<u32>,
     pub segments_out: Option<u32>,
@@ -33,6 +37,20 @@ pub struct SocketFacts {
     pub unread: Option<Duration>,
     /// `None` until a TC program has seen one of its packets.
     pub wire: Option<WireFacts>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Local,
+    Peer,
+}
+
+/// A run of data on a connection. The next begins when the client speaks again after a pause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Burst {
+    pub span: Span,
+    pub bytes_received: u64,
+    pub bytes_sent: u64,
 }
 
 /// What a connection's first bytes looked like.
@@ -56,6 +74,8 @@ pub struct WireFacts {
     pub duplicates: u32,
     pub zero_windows_received: u32,
     pub zero_windows_sent: u32,
+    /// Inbound packets that lay behind an earlier one. Only a capture file gives this.
+    pub retransmits_received: Option<u32>,
 }
 
 /// A connection's totals over the recording, whatever it carried.
@@ -63,10 +83,11 @@ pub struct WireFacts {
 pub struct Connection {
     pub id: SocketId,
     pub span: Span,
-    pub pid: u32,
+    pub pid: Option<u32>,
     pub process: Option<Process>,
     pub side: Option<Side>,
     pub traffic: Traffic,
+    pub server_name: Option<String>,
     pub local: SocketAddr,
     pub remote: SocketAddr,
     /// Whether `connect` ended without a connection.

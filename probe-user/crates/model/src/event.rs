@@ -1,10 +1,10 @@
 //! What capture hands to decode.
 
-use crate::{BootTime, Id, SocketFacts, Span};
+use crate::{BootTime, Burst, Id, Origin, SocketFacts, Span};
 
 pub type SocketId = Id;
 
-/// One record from the kernel.
+/// One record from the kernel, or its like from a capture file.
 #[derive(Clone, Debug)]
 pub enum Event<'a> {
     Chunk(Chunk<'a>),
@@ -16,6 +16,18 @@ pub enum Event<'a> {
         time: BootTime,
     },
     Socket(SocketFacts),
+    /// Part of the TLS record that holds a socket's ClientHello.
+    Hello {
+        socket: SocketId,
+        offset: usize,
+        data: &'a [u8],
+    },
+    /// A burst is over, as the next began at `time`.
+    Activity {
+        socket: SocketId,
+        burst: Burst,
+        time: BootTime,
+    },
     /// The inbound stream waited for `count` missing segments.
     Hole {
         socket: SocketId,
@@ -36,11 +48,19 @@ pub enum Event<'a> {
     },
     Exit {
         pid: u32,
+        time: BootTime,
+        /// As `wait` gives it.
+        status: u32,
+    },
+    /// A process has TLS libraries that cannot be probed. `reason` names them, and the remedy.
+    ForeignTls {
+        pid: u32,
+        reason: &'a str,
     },
 }
 
 /// Seen from the process in scope.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Direction {
     In,
     Out,
@@ -55,7 +75,7 @@ impl Direction {
     }
 }
 
-/// Both directions of one connection's plaintext.
+/// Both directions of one connection's plaintext, or one end of a pipe.
 #[derive(Clone, Copy, Debug)]
 pub struct Stream {
     pub id: Id,
@@ -63,7 +83,28 @@ pub struct Stream {
     pub socket: Option<SocketId>,
     /// `None` for bytes taken from packets, which belong to the socket's owner.
     pub pid: Option<u32>,
-    pub tls: bool,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Packets,
+    Tls,
+    /// With a number that both ends of the pipe or Unix socket share.
+    Pipe(u64),
+}
+
+/// The decoder's word that it has no use for some bytes, so that they can stay in the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Skip {
+    /// The stream offset at which they end.
+    pub until: u64,
+    /// They also end once the other direction has said more than this.
+    pub opposite: u64,
+    /// Whether HTTP/2 window updates in the other direction do not count as saying more.
+    pub multiplexed: bool,
+    /// Whether they also end at the last chunk of a chunked body.
+    pub chunked: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -79,11 +120,16 @@ pub struct Chunk<'a> {
     pub data: &'a [u8],
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Exec {
     pub pid: u32,
+    /// `None` if the program was already running.
+    pub time: Option<BootTime>,
     pub started: Option<BootTime>,
     pub exe: String,
-    /// The start of the command line. It may hold secrets, and is never stored.
+    /// The command line, which may hold secrets.
     pub arguments: Vec<String>,
+    /// Whether `arguments` is only its start.
+    pub is_truncated: bool,
+    pub origin: Origin,
 }

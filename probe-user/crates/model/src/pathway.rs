@@ -30,12 +30,16 @@ pub struct Edge {
 pub enum Evidence {
     /// The request extends an earlier request and its answer.
     Continues,
+    /// An MCP call or a command is what a model's tool call asked for.
+    ToolCall,
     /// A tool call's id, or a tool's output, comes back in a later request.
     ToolResult,
     /// One step's output appears in another's input.
     Handoff,
     /// From the client's view of an exchange to the server's.
     ServedBy,
+    /// From a shell's command to one that it started.
+    Nested,
 }
 
 /// A fault on a pathway, placed on a layer of the failure stack.
@@ -51,6 +55,8 @@ impl Evidence {
     pub fn name(self) -> &'static str {
         match self {
             Evidence::Continues => "continues",
+            Evidence::ToolCall => "tool_call",
+            Evidence::Nested => "nested",
             Evidence::ToolResult => "tool_result",
             Evidence::Handoff => "handoff",
             Evidence::ServedBy => "served_by",
@@ -58,7 +64,8 @@ impl Evidence {
     }
 
     pub fn named(name: &str) -> Option<Evidence> {
-        [Evidence::Continues, Evidence::ToolResult, Evidence::Handoff, Evidence::ServedBy]
+        use Evidence::*;
+        [Continues, ToolCall, ToolResult, Handoff, ServedBy, Nested]
             .into_iter()
             .find(|evidence| evidence.name() == name)
     }
@@ -80,8 +87,13 @@ impl Pathway {
     /// The worst outcome among the steps that fed no other. A failure that the sequence went on
     /// from is a finding, not the outcome.
     pub fn outcome(&self) -> Outcome {
-        let feeding = self.edges.iter().filter(|edge| edge.evidence != Evidence::ServedBy);
-        let feeding: HashSet<Id> = feeding.map(|edge| edge.from).collect();
+        // A shell's own status speaks for the commands that it started.
+        let feeding = self.edges.iter().filter_map(|edge| match edge.evidence {
+            Evidence::ServedBy => None,
+            Evidence::Nested => Some(edge.to),
+            _ => Some(edge.from),
+        });
+        let feeding: HashSet<Id> = feeding.collect();
         let last = self.exchanges().filter(|step| !feeding.contains(&step.id));
         let outcomes: Vec<Outcome> = last.map(|step| step.outcome).collect();
         [Outcome::Error, Outcome::Unknown]

@@ -24,10 +24,12 @@ pub struct Status {
     pub steps: u64,
     pub incomplete_steps: u64,
     pub connections: u64,
-    /// Connections that carried HTTP or TLS and gave no step.
+    /// TLS connections that gave no plaintext.
     pub unreadable_connections: u64,
     /// Stream bytes that reached the decoder, each once.
     pub captured_bytes: u64,
+    /// Bytes of downloads and the like, which were left in the kernel as no step needs them.
+    pub skipped_bytes: u64,
     pub lost_events: u64,
     pub lost_bytes: u64,
     /// Counts of what was dropped or left out, by reason.
@@ -55,8 +57,9 @@ impl Status {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unreadable {
-    pub pid: u32,
+    pub pid: Option<u32>,
     pub exe: Option<String>,
+    /// Why, and what to do about it.
     pub reason: String,
 }
 
@@ -73,6 +76,10 @@ pub struct FeatureStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Library {
     pub path: String,
+    /// `openssl` (which includes its forks), `gnutls` or `go`.
+    pub stack: String,
+    /// Whether returns are probed at `ret` instructions, and not with a uretprobe.
+    pub return_sites: bool,
     pub sites: u32,
     /// Sites that the kernel emulates. It single-steps the others, which costs far more.
     pub emulated_sites: u32,

@@ -1,10 +1,12 @@
-//! A step: one exchange, understood.
+//! A step: one exchange or one command, understood.
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BootTime, Id, Message, SocketId, Span, ToolCall};
+use crate::{
+    A2a, BootTime, Command, Grpc, Id, Mcp, Message, SocketId, Span, ToolCall, Traffic, WebSocket,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Step {
@@ -21,6 +23,16 @@ pub struct Step {
     pub process: Option<Process>,
     pub http: Option<Http>,
     pub llm: Option<Llm>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mcp: Option<Mcp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub a2a: Option<A2a>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exec: Option<Command>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grpc: Option<Grpc>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub websocket: Option<WebSocket>,
     pub tcp: Option<Tcp>,
     pub wait_ms: Waits,
 }
@@ -28,6 +40,21 @@ pub struct Step {
 impl Step {
     pub fn is_complete(&self) -> bool {
         self.incomplete_reasons.is_empty()
+    }
+
+    pub fn mark(&mut self, reason: Incomplete) {
+        if let Err(place) = self.incomplete_reasons.binary_search(&reason) {
+            self.incomplete_reasons.insert(place, reason);
+        }
+    }
+
+    pub fn fail(&mut self, error: impl Into<String>) {
+        (self.outcome, self.error) = (Outcome::Error, Some(error.into()));
+    }
+
+    /// Whether it is a model call that generates, as one for embeddings does not.
+    pub fn is_generation(&self) -> bool {
+        self.llm.as_ref().is_some_and(|llm| llm.operation != Operation::Embeddings)
     }
 }
 
@@ -47,7 +74,9 @@ pub struct Clues {
     pub answered: BootTime,
     /// The same for the client's and the server's view, when both ends are in scope.
     pub exchange: Option<u64>,
-    /// The bodies of an HTTP call that is not a model call, if they are text.
+    /// The step of the shell that started this command.
+    pub parent: Option<Id>,
+    /// The bodies of a call that is not a model call, if they are text.
     pub request_text: String,
     pub response_text: String,
     /// Credentials from the headers and the query, to be removed wherever else they turn up.
@@ -58,8 +87,12 @@ pub struct Clues {
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Llm,
+    Mcp,
+    A2a,
     #[default]
     Http,
+    Exec,
+    Tcp,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -95,11 +128,15 @@ pub enum Incomplete {
     BytesLost,
     RequestMissed,
     CutShort,
+    Cancelled,
     RecordingEnded,
     Evicted,
     Malformed,
     UnsupportedEncoding,
     TooLarge,
+    TooDeep,
+    TooCompressed,
+    TooManyStreams,
 }
 
 impl Incomplete {
@@ -108,12 +145,21 @@ impl Incomplete {
             Incomplete::BytesLost => "some of its bytes were lost in capture",
             Incomplete::RequestMissed => "its request was not seen",
             Incomplete::CutShort => "the connection ended before the response did",
+            Incomplete::Cancelled => "the client gave up before the response ended",
             Incomplete::RecordingEnded => "the recording ended before the response did",
             Incomplete::Evicted => "it was dropped to stay within the limits on memory",
             Incomplete::Malformed => "part of it could not be parsed",
             Incomplete::UnsupportedEncoding => "its content encoding is not supported",
             Incomplete::TooLarge => "it is over a size limit",
+            Incomplete::TooDeep => "its JSON is nested past the limit",
+            Incomplete::TooCompressed => "it expands past the limit on decompression",
+            Incomplete::TooManyStreams => "its connection is past the limit on open streams",
         }
+    }
+
+    /// Whether the call itself failed, and not only our view of it.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Incomplete::CutShort | Incomplete::Cancelled)
     }
 }
 
@@ -124,13 +170,26 @@ pub struct Process {
     pub exe: String,
     /// The script's name under an interpreter, else the program's.
     pub service: String,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+/// What a process's cgroup says of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub unit: Option<String>,
+    pub container_id: Option<String>,
+    pub pod_uid: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Http {
     pub version: Option<String>,
     pub method: Option<String>,
+    /// The origin, also through a proxy.
     pub host: Option<String>,
+    /// The address of the proxy that the client went through.
+    pub proxy: Option<SocketAddr>,
     /// Without the query.
     pub path: Option<String>,
     pub status: Option<u16>,
@@ -139,7 +198,7 @@ pub struct Http {
     pub query: BTreeMap<String, String>,
     pub request_headers: BTreeMap<String, String>,
     pub response_headers: BTreeMap<String, String>,
-    /// Bytes of each body that were captured, before decompression.
+    /// Bytes of each body, before decompression.
     pub request_bytes: u64,
     pub response_bytes: u64,
 }
@@ -148,10 +207,13 @@ pub struct Http {
 pub struct Llm {
     /// The API that was spoken, whoever serves it.
     pub provider: String,
+    pub operation: Operation,
     /// The model that answered, else the one asked for.
     pub model: Option<String>,
     pub requested_model: Option<String>,
     pub response_id: Option<String>,
+    /// The response that this one goes on from, where the server keeps the history.
+    pub previous_response_id: Option<String>,
     pub streamed: bool,
     pub finish_reason: Option<String>,
     /// Includes cached tokens.
@@ -175,6 +237,15 @@ pub struct Llm {
     pub content_truncated: bool,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operation {
+    #[default]
+    Chat,
+    Completion,
+    Embeddings,
+}
+
 impl Llm {
     /// The answer, as a later request would repeat it.
     pub fn output(&self) -> Option<Message> {
@@ -184,8 +255,16 @@ impl Llm {
 
     /// Whether the model stopped because it ran out of tokens.
     pub fn hit_token_limit(&self) -> bool {
-        let reason = self.finish_reason.as_deref();
-        matches!(reason, Some("length" | "max_tokens" | "model_context_window_exceeded"))
+        let reason = self.finish_reason.as_deref().unwrap_or_default();
+        [
+            "length",
+            "max_tokens",
+            "max_output_tokens",
+            "model_length",
+            "model_context_window_exceeded",
+        ]
+        .iter()
+        .any(|limit| reason.eq_ignore_ascii_case(limit))
     }
 }
 
@@ -204,6 +283,14 @@ pub struct Tcp {
     pub shared: bool,
     pub local: SocketAddr,
     pub remote: SocketAddr,
+    pub traffic: Traffic,
+    /// From the ClientHello.
+    pub server_name: Option<String>,
+    /// Where a CONNECT proxy at `remote` was asked to lead.
+    pub tunnel_to: Option<String>,
+    /// Only for a `tcp` step: its data, each byte once.
+    pub bytes_sent: Option<u64>,
+    pub bytes_received: Option<u64>,
     pub rtt_ms: Option<f64>,
     pub jitter_ms: Option<f64>,
     /// Segments that this host sent again.

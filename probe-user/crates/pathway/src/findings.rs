@@ -1,7 +1,7 @@
 //! Faults that a step shows by itself, each on its layer of the failure stack of Lin and Zhang
 //! (arXiv 2511.05511).
 
-use pathprobe_model::{Finding, Pathway, Step};
+use pathprobe_model::{Finding, Incomplete, Kind, Pathway, Step};
 
 const SYSTEM_SOFTWARE: u8 = 3;
 const MODELS: u8 = 5;
@@ -37,11 +37,17 @@ fn of_step(step: &Step) -> Vec<Finding> {
     }
     match (&step.error, step.http.as_ref().and_then(|http| http.status)) {
         (Some(error), Some(429)) => add(EXECUTION, "rate_limit", error.clone()),
+        (Some(error), _) if step.incomplete_reasons.contains(&Incomplete::Cancelled) => {
+            add(EXECUTION, "cancelled", error.clone())
+        }
+        (Some(error), _) if [Kind::Mcp, Kind::Exec].contains(&step.kind) => {
+            add(APPLICATIONS, "tool_error", error.clone())
+        }
         (Some(error), _) => add(APPLICATIONS, "api_error", error.clone()),
         (None, _) => {}
     }
     for reason in &step.incomplete_reasons {
-        if step.error.as_deref() != Some(reason.explanation()) {
+        if !reason.is_failure() {
             add(MONITORING, "incomplete", reason.explanation().to_owned());
         }
     }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use pathprobe_model::{BootTime, Edge, Evidence, Id, Message, Observed, Outcome, Side};
+use pathprobe_model::{BootTime, Edge, Evidence, Id, Message, Observed, Outcome, Side, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
@@ -17,6 +17,8 @@ use crate::{
 
 /// How many of the latest steps with one key are remembered. Two already make a key ambiguous.
 const MAX_HOLDERS: usize = 16;
+/// How many of one shell's commands can be joined to it.
+const MAX_CHILDREN: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -71,6 +73,12 @@ struct Node {
 enum Key {
     History(Side, u64),
     ToolCall(Side, u64),
+    /// A tool call that no step has carried out yet.
+    Asked(Side, u64),
+    Response(Side, u64),
+    /// A command, and those that it started, by its step. Either may end first.
+    Command(Id),
+    Child(Id),
     Text(Side, TextKey),
     Exchange(Side, u64),
 }
@@ -100,6 +108,13 @@ impl Linker {
             consumer.sources.extend(views.map(|&view| (view, Evidence::ServedBy)));
             keys.push(Key::Exchange(step.side, exchange));
         }
+        if step.exec.is_some() {
+            let relatives = [Some(Key::Child(step.id)), clues.parent.map(Key::Command)];
+            let relatives =
+                relatives.iter().flatten().filter_map(|key| self.holders.get(key)).flatten();
+            consumer.sources.extend(relatives.map(|&relative| (relative, Evidence::Nested)));
+            keys.extend([Key::Command(step.id)].into_iter().chain(clues.parent.map(Key::Child)));
+        }
         // Where both ends are in scope, the client's view carries the links of the exchange.
         if step.side == Side::Client || clues.exchange.is_none() {
             keys.extend(self.link_content(observed, &mut consumer));
@@ -111,12 +126,13 @@ impl Linker {
             if evidence != Evidence::ServedBy && !node.consumers.contains(&agent) {
                 node.consumers.push(agent);
             }
-            edges.push(match (evidence, step.side) {
-                (Evidence::ServedBy, Side::Client) => {
-                    Edge { from: step.id, to: node.step, evidence }
-                }
-                _ => Edge { from: node.step, to: step.id, evidence },
-            });
+            let is_from_step = match evidence {
+                Evidence::ServedBy => step.side == Side::Client,
+                Evidence::Nested => clues.parent != Some(node.step),
+                _ => false,
+            };
+            let (from, to) = if is_from_step { (step.id, node.step) } else { (node.step, step.id) };
+            edges.push(Edge { from, to, evidence });
         }
         let (pathway, merged) = self.merge(&consumer.sources);
         let pathway = pathway.unwrap_or(Id(digest([&step.id.0.to_le_bytes()[..]])));
@@ -142,6 +158,27 @@ impl Linker {
         let input = llm.map_or(&request[..], |llm| llm.input.as_deref().unwrap_or_default());
         let output = llm.and_then(|llm| llm.output());
         let prefixes = history::prefixes(input.iter().chain(&output));
+
+        // What a shell starts is joined through the shell.
+        for key in history::carried_out(step).into_iter().filter(|_| clues.parent.is_none()) {
+            if let Some(source) = self.link_by(Key::Asked(side, key), Evidence::ToolCall, consumer)
+            {
+                self.holders
+                    .entry(Key::Asked(side, key))
+                    .or_default()
+                    .retain(|&holder| holder != source);
+            }
+        }
+        let response = |id: &String| Key::Response(side, digest([id.as_bytes()]));
+        // A response that is made in the background is named again by each poll for it.
+        let earlier = llm.and_then(|llm| {
+            llm.previous_response_id
+                .as_ref()
+                .or(llm.response_id.as_ref().filter(|id| is_poll(step, id)))
+        });
+        if let Some(id) = earlier {
+            self.link_by(response(id), Evidence::Continues, consumer);
+        }
 
         let known = |&position: &usize| {
             input[position].role == "assistant"
@@ -180,6 +217,14 @@ impl Linker {
                     .filter_map(history::tool_call)
                     .map(|call| Key::ToolCall(side, call)),
             );
+            keys.extend(
+                output
+                    .tool_calls
+                    .iter()
+                    .flat_map(history::asked_for)
+                    .map(|call| Key::Asked(side, call)),
+            );
+            keys.extend(llm.response_id.iter().map(response));
             outputs.extend(
                 output
                     .tool_calls
@@ -209,7 +254,7 @@ impl Linker {
 
     /// Links to the one step that `key` points at. Among several, other evidence decides. Failing
     /// that, those that have already fed this agent are taken to be earlier runs of the same task.
-    fn link_by(&mut self, key: Key, evidence: Evidence, consumer: &mut Consumer) {
+    fn link_by(&mut self, key: Key, evidence: Evidence, consumer: &mut Consumer) -> Option<usize> {
         let all = self.candidates(key, consumer);
         let pathway = |number: usize| self.node(number).pathway;
         let is_joined = |&number: &usize| {
@@ -227,7 +272,7 @@ impl Linker {
             .or_else(|| latest_if_agreed(all.iter().copied().filter(is_unused).collect()));
         let Some(source) = chosen else {
             self.ambiguous += u64::from(!all.is_empty());
-            return;
+            return None;
         };
         // Text adds nothing where the step is a source already.
         let repeats = |&(known, how): &(usize, Evidence)| {
@@ -236,6 +281,7 @@ impl Linker {
         if !consumer.sources.iter().any(repeats) {
             consumer.sources.push((source, evidence));
         }
+        Some(source)
     }
 
     /// Makes one pathway of those of `sources`. The largest keeps its id.
@@ -258,7 +304,9 @@ impl Linker {
         let number = self.first + self.nodes.len();
         for &key in &node.keys {
             let holders = self.holders.entry(key).or_default();
-            if holders.len() >= MAX_HOLDERS {
+            if holders.len()
+                >= if matches!(key, Key::Child(_)) { MAX_CHILDREN } else { MAX_HOLDERS }
+            {
                 holders.remove(0);
             }
             holders.push(number);
@@ -298,6 +346,13 @@ impl Linker {
     fn node(&self, number: usize) -> &Node {
         &self.nodes[number - self.first]
     }
+}
+
+fn is_poll(step: &Step, response_id: &str) -> bool {
+    step.http
+        .as_ref()
+        .and_then(|http| http.path.as_ref())
+        .is_some_and(|path| path.ends_with(response_id))
 }
 
 fn fingerprints<'a>(messages: impl IntoIterator<Item = &'a Message>) -> FxHashSet<u64> {

@@ -1,6 +1,7 @@
 //! The store: one SQLite file in a directory that only its owner can read. `schema.sql` is its
 //! format. Whatever is written here must have been through the [`Scrubber`].
 
+mod content;
 mod messages;
 mod read;
 mod scrub;
@@ -16,8 +17,9 @@ use std::{
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
+pub use content::{drop_content, limit_content};
 pub use read::Content;
-pub use scrub::{Scrubber, drop_content, limit_content};
+pub use scrub::Scrubber;
 pub use write::Batch;
 
 const FILE: &str = "pathprobe.db";
@@ -28,7 +30,7 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no store in {}; make one with `sudo pathprobe record`, or name another with --store", .0.display())]
+    #[error("there is no store in {}; make one with `sudo pathprobe record` or `pathprobe import`, or name another with --store", .0.display())]
     Missing(PathBuf),
     #[error("cannot open the store {}: {cause}{}", .path.display(), remedy(.cause))]
     Open { path: PathBuf, cause: io::Error },

@@ -1,13 +1,15 @@
-//! Removes secrets from a step, and whatever content is not to be kept.
+//! Removes secrets from a step.
 //!
 //! It works on whole, decoded messages, so a key that was split across writes or stream events is
 //! in one piece here.
 
 use std::{borrow::Cow, collections::VecDeque, sync::LazyLock};
 
-use pathprobe_model::{Llm, Observed, Process, Step, ToolCall};
+use pathprobe_model::{Observed, Process, Step};
 use regex::{Captures, Regex};
 use serde_json::Value;
+
+use crate::content;
 
 const REDACTED: &str = "[REDACTED]";
 /// How many of the latest credentials from headers are looked for in text.
@@ -48,6 +50,23 @@ static LABELS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&pattern).expect("a valid pattern")
 });
 
+/// The same for a command line, which may be a shell's and hold others. Each group is a secret.
+static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| {
+    let value = r#"('[^']*'|"[^"]*"|[^\s-]\S*)"#;
+    let patterns = [
+        format!(
+            r"(?:^|\s)--?[a-zA-Z-]*(?i-u:{NAMES}|-pass|-pwd|-key|cookie|oauth2-bearer) +{value}"
+        ),
+        r#"\s(?:-[uU]|--user|--proxy-user)[ =]*["']?[^\s:]*:([^\s"']+)"#.to_owned(),
+        format!(r"\b(?:mysql\w*|mariadb\S*)\s(?:[^;|&]*?\s)?-p{value}"),
+        format!(r"\b(?:sshpass|docker login|podman login|mongosh)\s(?:[^;|&]*?\s)??-p *{value}"),
+        format!(r"\b(?:redis|valkey)-cli\s(?:[^;|&]*?\s)??-a +{value}"),
+        format!(r"(?:^|\s)\w*(?:_KEY|_PWD|_PASS)={value}"),
+        r#"(?i-u:\bcookie): *([^\s"']+(?:; *[^\s"']+)*)"#.to_owned(),
+    ];
+    Regex::new(&patterns.join("|")).expect("a valid pattern")
+});
+
 static SECRET_NAME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(&format!("(?i-u)(?:{NAMES}|_key)$")).expect("a valid pattern"));
 
@@ -81,34 +100,14 @@ impl Scrubber {
         if let Some(process) = &mut step.process {
             self.process(process);
         }
-        if let Some(http) = &mut step.http {
-            let maps = [&mut http.query, &mut http.request_headers, &mut http.response_headers];
-            let values = maps.into_iter().flat_map(|map| map.values_mut());
-            values
-                .chain(&mut http.method)
-                .chain(&mut http.host)
-                .chain(&mut http.path)
-                .for_each(|text| self.text(text));
+        names(step).into_iter().for_each(|name| self.text(name));
+        if let Some(arguments) = step.exec.as_mut().and_then(|exec| exec.arguments.as_mut()) {
+            command_line(arguments);
         }
-        if let Some(llm) = &mut step.llm {
-            let names = [
-                &mut llm.model,
-                &mut llm.requested_model,
-                &mut llm.response_id,
-                &mut llm.finish_reason,
-            ];
-            names.into_iter().flatten().chain(&mut llm.tools).for_each(|text| self.text(text));
-            for message in llm.input.iter_mut().flatten() {
-                self.text(&mut message.role);
-                message.tool_call_id.iter_mut().for_each(|id| self.text(id));
-            }
-            for call in calls(llm) {
-                call.id.iter_mut().chain([&mut call.name]).for_each(|text| self.text(text));
-                self.json(&mut call.arguments);
-            }
-            texts(llm).for_each(|text| self.text(text));
-        }
-        step.error.iter_mut().for_each(|error| self.text(error));
+        let (texts, values) = content::said(step);
+        texts.into_iter().for_each(|text| self.text(text));
+        values.into_iter().for_each(|value| self.json(value));
+        step.mcp.iter_mut().for_each(|mcp| self.json(&mut mcp.id));
         self.learned.truncate(MAX_LEARNED);
     }
 
@@ -164,6 +163,78 @@ impl Scrubber {
     }
 }
 
+/// Every text of a step that came from outside, other than what was said.
+fn names(step: &mut Step) -> Vec<&mut String> {
+    let mut names: Vec<&mut String> = step.error.iter_mut().collect();
+    let mut optional: Vec<&mut Option<String>> = Vec::new();
+    if let Some(http) = &mut step.http {
+        let maps = [&mut http.query, &mut http.request_headers, &mut http.response_headers];
+        names.extend(maps.into_iter().flat_map(|map| map.values_mut()));
+        optional.extend([&mut http.method, &mut http.host, &mut http.path]);
+    }
+    if let Some(llm) = &mut step.llm {
+        optional.extend([&mut llm.model, &mut llm.requested_model, &mut llm.finish_reason]);
+        optional.extend([&mut llm.response_id, &mut llm.previous_response_id]);
+        names.extend(&mut llm.tools);
+        let mut calls: Vec<_> = llm.tool_calls.iter_mut().collect();
+        for message in llm.input.iter_mut().flatten() {
+            names.push(&mut message.role);
+            optional.push(&mut message.tool_call_id);
+            calls.extend(&mut message.tool_calls);
+        }
+        names.extend(calls.into_iter().flat_map(|call| call.id.iter_mut().chain([&mut call.name])));
+    }
+    if let Some(mcp) = &mut step.mcp {
+        optional.extend([
+            &mut mcp.method,
+            &mut mcp.name,
+            &mut mcp.server,
+            &mut mcp.protocol_version,
+        ]);
+    }
+    if let Some(a2a) = &mut step.a2a {
+        optional.extend([
+            &mut a2a.agent_name,
+            &mut a2a.message_id,
+            &mut a2a.task_id,
+            &mut a2a.context_id,
+            &mut a2a.state,
+        ]);
+        names.extend(a2a.reference_task_ids.iter_mut().chain([&mut a2a.method]));
+    }
+    optional.extend(step.grpc.iter_mut().flat_map(|grpc| [&mut grpc.service, &mut grpc.method]));
+    optional.extend(step.tcp.iter_mut().flat_map(|tcp| [&mut tcp.server_name, &mut tcp.tunnel_to]));
+    names.extend(step.exec.iter_mut().map(|exec| &mut exec.exe));
+    names.extend(optional.into_iter().flatten());
+    names
+}
+
+/// Secrets that are known only by the argument before them, or by the program.
+fn command_line(arguments: &mut [String]) {
+    let line = arguments.join(" ");
+    let mut hidden = Vec::new();
+    for found in ARGUMENTS.captures_iter(&line) {
+        hidden.extend(found.iter().skip(1).flatten().map(|secret| secret.range()));
+    }
+    let mut start = line.len() + 1;
+    for argument in arguments.iter_mut().rev() {
+        let end = start - 1;
+        start = end - argument.len();
+        while let Some(secret) = hidden.pop_if(|secret| secret.start >= start) {
+            // A value that is an argument by itself may have spaces in it.
+            let is_whole = secret.start == start;
+            argument.replace_range(
+                secret.start - start..if is_whole {
+                    argument.len()
+                } else {
+                    secret.end.min(end) - start
+                },
+                REDACTED,
+            );
+        }
+    }
+}
+
 /// Replaces the part of each match that `part` picks.
 fn redact(
     text: &mut String,
@@ -195,58 +266,4 @@ fn is_random(value: &str) -> bool {
     let has = |kind: fn(&u8) -> bool| value.as_bytes().iter().any(kind);
     let is_mixed = has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic);
     value.len() >= 16 || (value.len() >= 8 && is_mixed)
-}
-
-fn texts(llm: &mut Llm) -> impl Iterator<Item = &mut String> {
-    let input = llm.input.iter_mut().flatten().map(|message| &mut message.content);
-    input.chain(&mut llm.output_text).chain(&mut llm.reasoning_text).chain(&mut llm.other_choices)
-}
-
-fn calls(llm: &mut Llm) -> impl Iterator<Item = &mut ToolCall> {
-    llm.input
-        .iter_mut()
-        .flatten()
-        .flat_map(|message| &mut message.tool_calls)
-        .chain(&mut llm.tool_calls)
-}
-
-/// Cuts each text to `limit` bytes. This comes after scrubbing, so that no key is cut in half.
-pub fn limit_content(step: &mut Step, limit: usize) {
-    let Some(llm) = &mut step.llm else { return };
-    let mut truncated = false;
-    let mut cut = |text: &mut String| {
-        let is_over = text.len() > limit;
-        text.truncate(text.floor_char_boundary(limit));
-        truncated |= is_over;
-        is_over
-    };
-    texts(llm).for_each(|text| _ = cut(text));
-    for call in calls(llm) {
-        let mut text = call.arguments.to_string();
-        if cut(&mut text) {
-            call.arguments = text.into();
-        }
-    }
-    llm.content_truncated |= truncated;
-}
-
-/// Leaves the figures, names and ids, and nothing that was said.
-pub fn drop_content(step: &mut Step) {
-    let Some(llm) = &mut step.llm else { return };
-    (llm.input, llm.output_text, llm.reasoning_text) = (None, None, None);
-    llm.other_choices.clear();
-    llm.content_truncated = false;
-    llm.tool_calls.iter_mut().for_each(|call| call.arguments = Value::Null);
-    // A server's error message may quote the request.
-    if step
-        .incomplete_reasons
-        .iter()
-        .all(|reason| step.error.as_deref() != Some(reason.explanation()))
-    {
-        let status =
-            step.http.as_ref().and_then(|http| http.status).filter(|&status| status >= 400);
-        let summary = status
-            .map_or("the response reported an error".to_owned(), |status| format!("HTTP {status}"));
-        step.error = step.error.take().map(|_| summary);
-    }
 }

@@ -1,16 +1,17 @@
-//! Where to probe OpenSSL, and where its `SSL` structure keeps the client random and the role.
-//! All of it is read from the library's own code, so there is no table of versions.
+//! Where to probe OpenSSL and BoringSSL, and where the `SSL` structure keeps the client random and
+//! the role. All of it is read from the library's own code, so there is no table of versions.
 //!
-//! The kernel emulates a `push` or a relative jump, and single-steps most other instructions at
-//! many times the cost. The exported functions are usually thin wrappers that start with `sub`,
-//! around one inner function that starts with `push`, so that is the site to look for.
+//! OpenSSL's exported functions are usually thin wrappers that start with `sub`, around one inner
+//! function that starts with `push`, so that is the site to look for.
 
-use iced_x86::{FlowControl, Mnemonic, OpKind, Register};
+use bytemuck::Zeroable;
+use iced_x86::{Mnemonic, Register};
 use pathprobe_abi::{MISSING, SslMember, TlsSite, direction};
 
 use super::{
     elf::{Function, Image},
-    trace::{ARGUMENTS, Call, Root, Value, decode, trace, written},
+    site::{BUFFER, Entry, Returns, SSL, Site, agreed, is_plt_stub, member},
+    trace::{Call, Value, instructions, trace},
 };
 
 pub const FUNCTIONS: [&str; 7] = [
@@ -28,52 +29,24 @@ const READS: &[(&str, Option<usize>)] = &[("SSL_read", None), ("SSL_read_ex", So
 const WRITES: &[(&str, Option<usize>)] =
     &[("SSL_write", None), ("SSL_write_ex", Some(3)), ("SSL_write_ex2", Some(4))];
 
-const SSL: usize = 0;
-const BUFFER: usize = 1;
-/// How far into a function an emulated instruction is looked for.
-const MAX_PROLOGUE: usize = 8;
-
-pub struct Site {
-    /// In the file.
-    pub offset: u64,
-    pub emulated: bool,
-    pub reading: TlsSite,
-}
-
-/// A function that takes `(SSL *, buffer, ...)`.
-struct Entry {
-    function: Function,
-    count: Option<usize>,
-}
-
-pub fn sites(image: &Image) -> Result<Vec<Site>, String> {
-    let member = |name, find: fn(&Function) -> Option<SslMember>| {
-        let function = image.function(name).ok_or(format!("it has no symbol {name}"))?;
-        find(&function).ok_or(format!("the code of {name} is not understood"))
-    };
-    let client_random = member("SSL_get_client_random", client_random)?;
-    let is_server = member("SSL_is_server", is_server)?;
+pub fn sites(image: &Image, returns: Returns) -> Result<Vec<Site>, String> {
+    let function = |name| image.function(name).ok_or(format!("it has no symbol {name}"));
+    let obscure = |name| format!("the code of {name} is not understood");
+    let [random, role] = ["SSL_get_client_random", "SSL_is_server"];
+    let client_random = client_random(&function(random)?).ok_or(obscure(random))?;
+    let (is_server, server_mask) = is_server(&function(role)?).ok_or(obscure(role))?;
+    let reading =
+        TlsSite { client_random, is_server, server_mask, corked: MISSING, ..TlsSite::zeroed() };
     let mut sites = Vec::new();
     for (direction, names) in [(direction::IN, READS), (direction::OUT, WRITES)] {
         let entries = entries(image, names);
         if entries.is_empty() {
             return Err(format!("it has no symbol {}", names[0].0));
         }
-        for entry in shared_inner(image, &entries).map_or(entries, |inner| vec![inner]) {
-            let emulated = emulated_site(&entry);
-            let count_argument = entry.count.unwrap_or(0) as u8;
-            sites.push(Site {
-                offset: entry.function.offset + emulated.unwrap_or(0),
-                emulated: emulated.is_some(),
-                reading: TlsSite {
-                    armed: 0,
-                    direction,
-                    count_argument,
-                    _pad: 0,
-                    client_random,
-                    is_server,
-                },
-            });
+        // The inner function ends by jumping through a pointer, so its returns cannot be listed.
+        let inner = shared_inner(image, &entries).filter(|_| returns == Returns::Uretprobe);
+        for entry in inner.map_or(entries, |inner| vec![inner]) {
+            sites.push(entry.site(image, TlsSite { direction, ..reading }, returns)?);
         }
     }
     Ok(sites)
@@ -107,14 +80,6 @@ fn passes_buffer(call: &Call) -> bool {
         && call.arguments[SSL] == Some(Value::argument(SSL))
 }
 
-fn is_plt_stub(function: &Function) -> bool {
-    let first = decode(function, function.address).and_then(|first| match first.mnemonic() {
-        Mnemonic::Endbr64 => decode(function, first.next_ip()),
-        _ => Some(first),
-    });
-    first.is_some_and(|first| first.flow_control() == FlowControl::IndirectBranch)
-}
-
 /// The one function that every entry hands its buffer to, with the count in the same place.
 fn shared_inner(image: &Image, entries: &[Entry]) -> Option<Entry> {
     let mut found = Vec::new();
@@ -142,33 +107,6 @@ fn shared_inner(image: &Image, entries: &[Entry]) -> Option<Entry> {
     Some(Entry { function, count: Some(count) })
 }
 
-/// How far into the function the first emulated instruction is, if it is run exactly once for each
-/// call, with the arguments in place and the stack pointer on the return address. A uretprobe
-/// overwrites whatever the stack pointer points at.
-fn emulated_site(Entry { function, count }: &Entry) -> Option<u64> {
-    let needed =
-        [Some(SSL), Some(BUFFER), *count].into_iter().flatten().map(|index| ARGUMENTS[index]);
-    let needed: Vec<Register> = needed.chain([Register::RSP]).collect();
-    let mut address = function.address;
-    for _ in 0..MAX_PROLOGUE {
-        let instruction = decode(function, address)?;
-        let is_push =
-            instruction.mnemonic() == Mnemonic::Push && instruction.op0_kind() == OpKind::Register;
-        if is_push || instruction.is_jcc_short_or_near() || instruction.is_jmp_short_or_near() {
-            let prologue = function.address + 1..=address;
-            let is_reentered =
-                trace(function).branch_targets.iter().any(|target| prologue.contains(target));
-            return (!is_reentered).then_some(address - function.address);
-        }
-        let disturbs = written(&instruction).iter().any(|register| needed.contains(register));
-        if disturbs || instruction.flow_control() != FlowControl::Next {
-            return None;
-        }
-        address = instruction.next_ip();
-    }
-    None
-}
-
 /// `SSL_get_client_random(ssl, out, len)` copies the random to `out`, itself or with `memcpy`.
 fn client_random(function: &Function) -> Option<SslMember> {
     let (trace, out) = (trace(function), Value::argument(1));
@@ -178,52 +116,32 @@ fn client_random(function: &Function) -> Option<SslMember> {
     member(agreed(sources.chain(copied.filter_map(|call| call.arguments[1].clone())))?)
 }
 
-/// `SSL_is_server(ssl)` returns the member.
-fn is_server(function: &Function) -> Option<SslMember> {
-    member(agreed(trace(function).results.iter().filter_map(Value::source))?)
-}
-
-fn member(address: Value) -> Option<SslMember> {
-    let pointer = match (address.root, address.loads.as_slice()) {
-        (Root::Argument(SSL), []) => MISSING,
-        (Root::Argument(SSL), &[pointer]) => pointer.try_into().ok()?,
-        _ => return None,
-    };
-    Some(SslMember { pointer, offset: address.plus.try_into().ok()? })
-}
-
-/// The value, if there is at least one and all are the same.
-fn agreed<T: PartialEq>(values: impl IntoIterator<Item = T>) -> Option<T> {
-    let mut values = values.into_iter();
-    let first = values.next()?;
-    values.all(|value| value == first).then_some(first)
+/// `SSL_is_server(ssl)` returns the member, or in BoringSSL one bit of it.
+fn is_server(function: &Function) -> Option<(SslMember, u8)> {
+    if let Some(whole) = agreed(trace(function).results.iter().filter_map(Value::source)) {
+        return Some((member(whole)?, u8::MAX));
+    }
+    let (mut offset, mut shift) = (None, 0);
+    for step in instructions(function)? {
+        let constant = step.try_immediate(1).ok();
+        match step.mnemonic() {
+            Mnemonic::Movzx | Mnemonic::Mov if step.memory_base() == Register::RDI => {
+                offset = Some(step.memory_displacement32());
+            }
+            Mnemonic::Shr => shift = constant?,
+            Mnemonic::And if constant == Some(1) && shift < 8 => {
+                return Some((SslMember { pointer: MISSING, offset: offset? }, 1 << shift));
+            }
+            Mnemonic::Endbr64 | Mnemonic::Push | Mnemonic::Mov | Mnemonic::Movzx => {}
+            _ => return None,
+        }
+    }
+    None
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
-    fn function(hex: &str) -> Function {
-        let bytes = hex.split([' ', ';']).filter(|byte| !byte.is_empty());
-        let code = bytes.map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
-        Function { address: 0x1000, offset: 0x1000, code }
-    }
-
-    #[test]
-    fn a_site_is_the_first_emulated_instruction_that_is_safe() {
-        for (assembly, hex, expected) in [
-            ("push rbp; ret", "55; c3", Some(0)),
-            ("endbr64; push r12; ret", "f3 0f 1e fa; 41 54; c3", Some(4)),
-            ("test rdi, rdi; je +0; ret", "48 85 ff; 74 00; c3", Some(3)),
-            ("sub rsp, 8; push rbx; ret", "48 83 ec 08; 53; c3", None),
-            ("mov rsi, rdx; push rbx; ret", "48 89 d6; 53; c3", None),
-            ("xor ecx, ecx; push rbx; ret", "31 c9; 53; c3", None),
-            ("endbr64; top: dec eax; jne top; ret", "f3 0f 1e fa; ff c8; 75 fc; c3", None),
-        ] {
-            let entry = Entry { function: function(hex), count: Some(3) };
-            assert_eq!(emulated_site(&entry), expected, "{assembly}");
-        }
-    }
+    use super::{super::site::tests::function, *};
 
     #[test]
     fn the_random_is_where_the_copy_reads_from() {

@@ -87,6 +87,12 @@ pub fn decode(function: &Function, address: u64) -> Option<Instruction> {
     (!instruction.is_invalid()).then_some(instruction)
 }
 
+/// Every instruction of a function, if they are all valid and the last ends where it does.
+pub fn instructions(function: &Function) -> Option<Vec<Instruction>> {
+    let decoder = Decoder::with_ip(64, &function.code, function.address, DecoderOptions::NONE);
+    decoder.into_iter().map(|next| (!next.is_invalid()).then_some(next)).collect()
+}
+
 /// The registers that an instruction may write, each as its full 64-bit name.
 pub fn written(instruction: &Instruction) -> Vec<Register> {
     let mut factory = InstructionInfoFactory::new();

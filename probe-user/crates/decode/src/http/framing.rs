@@ -3,7 +3,8 @@
 use bytes::BytesMut;
 use pathprobe_model::Incomplete;
 
-use super::{Head, Place, head};
+use super::{Head, head};
+use crate::conversation::Place;
 
 /// A chunk's size with its extensions, or one trailer.
 const MAX_LINE: usize = 8192;
@@ -55,7 +56,7 @@ impl Framing {
         {
             return Some(Framing::Chunked);
         }
-        head.header("content-length")?.split(',').next()?.trim().parse().ok().map(Framing::Length)
+        head.content_length().map(Framing::Length)
     }
 }
 
@@ -70,6 +71,19 @@ impl Framer {
 
     pub fn ends_at_close(&self) -> bool {
         self.state == State::UntilClose
+    }
+
+    /// How the rest of the body is framed, if one is being read.
+    pub fn rest_of_body(&self) -> Option<Framing> {
+        match self.state {
+            State::Length(left) => Some(Framing::Length(left)),
+            State::ChunkSize
+            | State::ChunkData(_)
+            | State::ChunkEnd
+            | State::Lost { chunked: true } => Some(Framing::Chunked),
+            State::UntilClose => Some(Framing::UntilClose),
+            _ => None,
+        }
     }
 
     pub fn start_body(&mut self, framing: Framing) {

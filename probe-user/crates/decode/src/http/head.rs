@@ -6,18 +6,25 @@ use httparse::{EMPTY_HEADER, ParserConfig, Request, Response, Status};
 use pathprobe_model::Incomplete;
 
 const MAX_HEADERS: usize = 512;
-const KEPT_HEADERS: [&str; 9] = [
+/// Any header that has "ratelimit" in its name is kept too.
+const KEPT_HEADERS: [&str; 15] = [
+    "a2a-version",
     "anthropic-version",
+    "apim-request-id",
     "content-encoding",
     "content-type",
     "openai-processing-ms",
     "request-id",
     "retry-after",
+    "retry-after-ms",
     "user-agent",
+    "x-amzn-errortype",
+    "x-amzn-requestid",
+    "x-ms-region",
     "x-request-id",
     "x-stainless-retry-count",
 ];
-const KEPT_PARAMETERS: [&str; 3] = ["alt", "api-version", "beta"];
+const KEPT_PARAMETERS: [&str; 4] = ["alt", "api-version", "beta", "model"];
 /// A header or parameter whose name holds one of these carries a credential.
 const CREDENTIAL_WORDS: [&str; 8] =
     ["auth", "cookie", "credential", "key", "password", "secret", "sig", "token"];
@@ -25,13 +32,18 @@ const STARTS: [&str; 9] =
     ["HTTP/1.", "GET ", "POST ", "PUT ", "PATCH ", "DELETE ", "HEAD ", "OPTIONS ", "CONNECT "];
 
 pub struct Head {
-    pub start: Start,
-    pub minor_version: u8,
+    start: Start,
+    pub version: &'static str,
     /// Names are in lower case.
     headers: Vec<(String, String)>,
+    /// About how many bytes it holds.
+    pub len: usize,
+    /// Whether some of its fields are not known, as when HTTP/2 was joined late.
+    pub is_partial: bool,
 }
 
-pub enum Start {
+/// What is not known is empty, or 0.
+enum Start {
     Request { method: String, target: String },
     Response { status: u16 },
 }
@@ -76,12 +88,67 @@ impl Head {
                 let headers = headers
                     .iter()
                     .map(|header| (header.name.to_ascii_lowercase(), text(header.value)));
-                Ok(Some((Head { start, minor_version, headers: headers.collect() }, len)))
+                let version = if minor_version == 0 { "1.0" } else { "1.1" };
+                Ok(Some((
+                    Head { start, version, headers: headers.collect(), len, is_partial: false },
+                    len,
+                )))
             }
             (Ok(_), ..) => Ok(None),
             (Err(httparse::Error::TooManyHeaders), ..) => Err(Incomplete::TooLarge),
             (Err(_), ..) => Err(Incomplete::Malformed),
         }
+    }
+
+    /// From HTTP/2's fields, where `None` is one that could not be resolved.
+    pub fn of_fields(fields: Vec<Option<(String, String)>>, is_request: bool) -> Head {
+        let is_partial = fields.contains(&None);
+        let headers: Vec<(String, String)> = fields.into_iter().flatten().collect();
+        let len = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        let mut head =
+            Head { start: Start::Response { status: 0 }, version: "2", headers, len, is_partial };
+        let field = |name| head.header(name).unwrap_or_default().to_owned();
+        head.start = if is_request {
+            Start::Request { method: field(":method"), target: field(":path") }
+        } else {
+            Start::Response { status: field(":status").parse().unwrap_or(0) }
+        };
+        head
+    }
+
+    /// From `name: value` lines.
+    pub fn of_lines(lines: &[u8]) -> Head {
+        let field = |line: &str| {
+            line.split_once(':')
+                .map(|(name, value)| (name.to_ascii_lowercase(), value.trim().to_owned()))
+        };
+        Head::of_fields(
+            String::from_utf8_lossy(lines).lines().take(MAX_HEADERS).map(field).collect(),
+            false,
+        )
+    }
+
+    pub fn is_request(&self) -> bool {
+        matches!(self.start, Start::Request { .. })
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        self.header("content-type")
+            .is_some_and(|value| value.starts_with("application/grpc") && !value.contains("-text"))
+    }
+
+    /// Whether the status is a success, or is not known.
+    pub fn may_be_success(&self) -> bool {
+        self.status().is_none_or(|status| (200..300).contains(&status))
+    }
+
+    /// Whether it names its origin as a request to a proxy does.
+    pub fn is_for_proxy(&self) -> bool {
+        self.target().authority.is_some_and(|authority| !authority.is_empty())
+    }
+
+    pub fn content_length(&self) -> Option<u64> {
+        self.header("content-length")?.split(',').next()?.trim().parse().ok()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -96,7 +163,9 @@ impl Head {
 
     pub fn method(&self) -> Option<&str> {
         match &self.start {
-            Start::Request { method, .. } => Some(method),
+            Start::Request { method, .. } => {
+                Some(method.as_str()).filter(|known| !known.is_empty())
+            }
             Start::Response { .. } => None,
         }
     }
@@ -104,23 +173,28 @@ impl Head {
     pub fn status(&self) -> Option<u16> {
         match self.start {
             Start::Request { .. } => None,
-            Start::Response { status } => Some(status),
+            Start::Response { status } => (status != 0).then_some(status),
         }
     }
 
     pub fn host(&self) -> Option<&str> {
-        let authority = self.target().authority.or(self.header("host"))?;
+        let authority =
+            self.header(":authority").or(self.target().authority).or(self.header("host"))?;
         authority.rsplit('@').next()
     }
 
-    pub fn path(&self) -> &str {
-        self.target().path
+    pub fn path(&self) -> Option<&str> {
+        Some(self.target().path).filter(|known| !known.is_empty())
+    }
+
+    pub fn query(&self) -> &str {
+        self.target().query
     }
 
     pub fn kept_headers(&self) -> BTreeMap<String, String> {
         self.headers
             .iter()
-            .filter(|(name, _)| KEPT_HEADERS.contains(&name.as_str()))
+            .filter(|(name, _)| KEPT_HEADERS.contains(&name.as_str()) || name.contains("ratelimit"))
             .cloned()
             .collect()
     }
@@ -135,14 +209,14 @@ impl Head {
         let headers = self.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let is_credential = |name: &str| {
             let name = name.to_ascii_lowercase();
-            CREDENTIAL_WORDS.iter().any(|word| name.contains(word))
+            CREDENTIAL_WORDS.iter().any(|word| name.contains(word)) && name != ":authority"
         };
         let values = headers.chain(self.parameters()).filter(move |(name, _)| is_credential(name));
         values.flat_map(|(_, value)| value.split([' ', ';', ',', '='])).map(str::to_owned)
     }
 
     fn parameters(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.target().query.split('&').filter_map(|pair| pair.split_once('='))
+        self.query().split('&').filter_map(|pair| pair.split_once('='))
     }
 
     fn target(&self) -> Target<'_> {

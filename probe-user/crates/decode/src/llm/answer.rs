@@ -5,7 +5,9 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use pathprobe_model::{BootTime, Llm, TokenGaps, ToolCall, milliseconds};
 
-use super::json;
+use serde_json::Value;
+
+use crate::{json, media::Media};
 
 /// Further choices and tool calls are left out, and the content is marked as truncated.
 const MAX_CHOICES: usize = 128;
@@ -22,12 +24,13 @@ pub struct Answer {
     pub usage: Usage,
     choices: Vec<String>,
     reasoning: String,
+    audio: Option<Media>,
     calls: Vec<PartialCall>,
     room: Room,
     /// Whether the event being read has had generated content.
     has_content: bool,
     content_events: u64,
-    pub first_content: Option<BootTime>,
+    first_content: Option<BootTime>,
     pub last_content: Option<BootTime>,
     gaps_us: Option<Histogram<u32>>,
     longest_gap: Duration,
@@ -35,7 +38,7 @@ pub struct Answer {
 
 #[derive(Default)]
 pub struct Usage {
-    /// Adds up to the input tokens: one figure for OpenAI, and three for Anthropic.
+    /// Adds up to the input tokens: one figure, or the uncached, read and written parts.
     pub input_parts: [Option<u64>; 3],
     pub cached: Option<u64>,
     pub output: Option<u64>,
@@ -63,6 +66,30 @@ impl Room {
         to.push_str(kept);
         self.used += kept.len();
         self.exceeded |= kept.len() < text.len();
+    }
+}
+
+impl Usage {
+    /// Takes each figure that is there. Figures are cumulative, so the last one stands.
+    pub fn update(
+        &mut self,
+        input_parts: &[Option<u64>],
+        cached: Option<u64>,
+        output: Option<u64>,
+    ) {
+        for (total, part) in self.input_parts.iter_mut().zip(input_parts) {
+            *total = part.or(*total);
+        }
+        (self.cached, self.output) = (cached.or(self.cached), output.or(self.output));
+    }
+
+    /// The same, from a JSON object's input and output members.
+    pub fn read(&mut self, from: &Value, input: &str, output: &str) {
+        self.update(&[json::count(&from[input])], None, json::count(&from[output]));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.input_parts[0].is_none() && self.output.is_none()
     }
 }
 
@@ -99,6 +126,35 @@ impl Answer {
         self.room.append(&mut self.reasoning, text);
     }
 
+    pub fn add_audio(&mut self, base64: &str) {
+        if !base64.is_empty() {
+            self.has_content = true;
+            self.audio.get_or_insert_default().add_base64(base64);
+        }
+    }
+
+    /// Adds a tool call that comes in one piece, with its arguments as JSON or as a string of it.
+    pub fn add_whole_call(&mut self, id: &str, name: &str, arguments: &Value) {
+        let text = match arguments {
+            Value::Null => String::new(),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        };
+        // No piece of a streamed call has such an index.
+        self.add_tool_call(Some(u64::MAX - self.calls.len() as u64), id, name, &text);
+    }
+
+    /// Takes the `error` member of an event, if it has one.
+    pub fn note_error(&mut self, error: &Value) {
+        if !error.is_null() {
+            self.error = Some(json::describe_error(error));
+        }
+    }
+
+    pub fn has_output(&self) -> bool {
+        self.room.used > 0 || !self.calls.is_empty() || self.audio.is_some()
+    }
+
     /// Adds a piece of a tool call. Some servers give every call index 0, and some give no ids, so
     /// a new id, or a name after whole arguments, starts a new call whatever the index.
     pub fn add_tool_call(&mut self, index: Option<u64>, id: &str, name: &str, arguments: &str) {
@@ -127,6 +183,10 @@ impl Answer {
             }
         }
         self.room.append(&mut call.arguments, arguments);
+    }
+
+    pub fn has_arguments(&self, index: Option<u64>) -> bool {
+        self.calls.iter().any(|call| call.index == index && !call.arguments.is_empty())
     }
 
     pub fn has_tool_call(&self, index: Option<u64>) -> bool {
@@ -175,6 +235,9 @@ impl Answer {
         llm.reasoning_text = Some(self.reasoning).filter(|text| !text.is_empty());
         let mut choices = self.choices.into_iter();
         llm.output_text = choices.next().or(answered.then(String::new));
+        if let Some(audio) = self.audio {
+            *llm.output_text.get_or_insert_default() += &audio.placeholder("audio");
+        }
         llm.other_choices = choices.collect();
         let calls = self.calls.into_iter().map(|call| ToolCall {
             id: Some(call.id).filter(|id| !id.is_empty()),

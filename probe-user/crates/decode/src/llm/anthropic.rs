@@ -5,9 +5,10 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{
+    Request,
     answer::{Answer, keep_first},
-    json::{self, Text, take, take_string},
 };
+use crate::json::{self, Text, take, take_string};
 
 /// A whole message, or one event of a stream.
 #[derive(Default, Deserialize)]
@@ -23,7 +24,7 @@ struct Event<'a> {
     index: Option<u64>,
     content_block: Option<Block<'a>>,
     delta: Option<Block<'a>>,
-    error: Option<Value>,
+    error: Value,
 }
 
 /// A content block, or a delta.
@@ -61,18 +62,11 @@ fn apply(event: &Event, answer: &mut Answer) {
     keep_first(&mut answer.model, &event.model);
     keep_first(&mut answer.finish_reason, &event.stop_reason);
     answer.ended |= &*event.r#type == "message_stop";
-    if let Some(error) = &event.error {
-        answer.error = Some(json::describe_error(error));
-    }
-    // Each figure is cumulative, so the last one stands.
+    answer.note_error(&event.error);
     if let Some(usage) = &event.usage {
-        let parts =
-            [usage.input_tokens, usage.cache_read_input_tokens, usage.cache_creation_input_tokens];
-        for (total, part) in answer.usage.input_parts.iter_mut().zip(parts) {
-            *total = part.or(*total);
-        }
-        answer.usage.cached = usage.cache_read_input_tokens.or(answer.usage.cached);
-        answer.usage.output = usage.output_tokens.or(answer.usage.output);
+        let cached = usage.cache_read_input_tokens;
+        let parts = [usage.input_tokens, cached, usage.cache_creation_input_tokens];
+        answer.usage.update(&parts, cached, usage.output_tokens);
     }
     for (index, block) in (0..).zip(event.content.iter().flatten()) {
         add_block(Some(index), block, answer);
@@ -101,35 +95,27 @@ fn add_block(index: Option<u64>, block: &Block, answer: &mut Answer) {
     }
 }
 
-/// Each tool result becomes a message of its own, as it is in OpenAI's format.
-pub fn messages(system: Value, turns: Vec<Value>) -> Vec<Message> {
-    let system = Some(json::content_text(system)).filter(|text| !text.is_empty());
-    let mut messages: Vec<Message> =
-        system.map(|text| Message::new("system", text)).into_iter().collect();
-    for mut turn in turns {
+pub fn request(mut body: Value) -> Option<Request> {
+    let mut request = Request::of(&body);
+    request.add_system(take(&mut body, "system"));
+    for mut turn in std::mem::take(body.get_mut("messages")?.as_array_mut()?) {
         let mut message = Message::new(turn["role"].as_str().unwrap_or("user"), "");
-        let blocks = match take(&mut turn, "content") {
-            Value::Array(blocks) => blocks,
-            other => vec![other],
-        };
-        let before = messages.len();
-        for mut block in blocks {
+        let mut results = Vec::new();
+        for mut block in json::into_items(take(&mut turn, "content")) {
             match block["type"].as_str() {
                 Some("tool_use") => message.tool_calls.push(ToolCall {
                     id: take_string(&mut block, "id"),
                     name: take_string(&mut block, "name").unwrap_or_default(),
                     arguments: take(&mut block, "input"),
                 }),
-                Some("tool_result") => messages.push(Message {
+                Some("tool_result") => results.push(Message {
                     tool_call_id: take_string(&mut block, "tool_use_id"),
                     ..Message::new("tool", json::content_text(take(&mut block, "content")))
                 }),
                 _ => message.content += &json::content_text(block),
             }
         }
-        if messages.len() == before || !message.content.is_empty() {
-            messages.push(message);
-        }
+        request.add_turn(results, message);
     }
-    messages
+    Some(request)
 }

@@ -1,15 +1,16 @@
-//! OpenAI's chat completions, and the many servers that copy them.
+//! OpenAI's chat completions, completions and embeddings, and the many servers that copy them.
 //!
 //! A stream event is read into borrowed structures: this runs once for every token.
 
-use pathprobe_model::{Message, ToolCall};
+use pathprobe_model::{Message, Operation, ToolCall};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    Request,
     answer::{Answer, keep_first},
-    json::{self, Text, take, take_string},
 };
+use crate::json::{self, Content, Text, take, take_string};
 
 /// A whole completion, or one chunk of a stream.
 #[derive(Default, Deserialize)]
@@ -20,7 +21,7 @@ struct Completion<'a> {
     choices: Option<Vec<Choice<'a>>>,
     usage: Option<Usage>,
     x_groq: Option<Extension>,
-    error: Option<Value>,
+    error: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -29,13 +30,15 @@ struct Choice<'a> {
     index: Option<usize>,
     delta: Option<Delta<'a>>,
     message: Option<Delta<'a>>,
+    text: Text<'a>,
     finish_reason: Text<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound = "'de: 'a")]
 struct Delta<'a> {
-    content: Text<'a>,
+    content: Content<'a>,
+    audio: Option<Box<Audio<'a>>>,
     refusal: Text<'a>,
     reasoning: Text<'a>,
     reasoning_content: Text<'a>,
@@ -60,11 +63,21 @@ struct Function<'a> {
     arguments: Text<'a>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "'de: 'a")]
+struct Audio<'a> {
+    data: Text<'a>,
+    transcript: Text<'a>,
+}
+
 #[derive(Deserialize)]
 struct Usage {
     prompt_tokens: Option<u64>,
     completion_tokens: Option<u64>,
     prompt_tokens_details: Option<PromptDetails>,
+    /// Mistral's and DeepSeek's names for the cached tokens.
+    num_cached_tokens: Option<u64>,
+    prompt_cache_hit_tokens: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -85,25 +98,24 @@ pub fn response(text: &str, answer: &mut Answer) -> serde_json::Result<()> {
     let completion: Completion = serde_json::from_str(text)?;
     keep_first(&mut answer.id, &completion.id);
     keep_first(&mut answer.model, &completion.model);
-    if let Some(error) = &completion.error {
-        answer.error = Some(json::describe_error(error));
-    }
+    answer.note_error(&completion.error);
     if let Some(usage) =
         completion.usage.or(completion.x_groq.and_then(|extension| extension.usage))
     {
-        let total = &mut answer.usage;
-        total.input_parts[0] = usage.prompt_tokens.or(total.input_parts[0]);
-        total.output = usage.completion_tokens.or(total.output);
-        total.cached =
-            usage.prompt_tokens_details.and_then(|details| details.cached_tokens).or(total.cached);
+        let cached = usage.prompt_tokens_details.and_then(|details| details.cached_tokens);
+        let cached = cached.or(usage.num_cached_tokens).or(usage.prompt_cache_hit_tokens);
+        answer.usage.update(&[usage.prompt_tokens], cached, usage.completion_tokens);
     }
     for choice in completion.choices.iter().flatten() {
         let index = choice.index.unwrap_or(0);
         if index == 0 {
             keep_first(&mut answer.finish_reason, &choice.finish_reason);
         }
-        let Some(delta) = choice.delta.as_ref().or(choice.message.as_ref()) else { continue };
-        answer.add_text(index, &delta.content);
+        let Some(delta) = choice.delta.as_ref().or(choice.message.as_ref()) else {
+            answer.add_text(index, &choice.text);
+            continue;
+        };
+        answer.add_text(index, &delta.content.text);
         if !delta.refusal.is_empty() {
             answer.add_text(index, &delta.refusal);
         }
@@ -115,6 +127,11 @@ pub fn response(text: &str, answer: &mut Answer) -> serde_json::Result<()> {
 }
 
 fn add_reasoning_and_calls(delta: &Delta, streamed: bool, answer: &mut Answer) {
+    if let Some(audio) = &delta.audio {
+        answer.add_text(0, &audio.transcript);
+        answer.add_audio(&audio.data);
+    }
+    answer.add_reasoning(&delta.content.thinking);
     // Some servers send the same reasoning under both names.
     answer.add_reasoning(if delta.reasoning.is_empty() {
         &delta.reasoning_content
@@ -132,6 +149,19 @@ fn add_reasoning_and_calls(delta: &Delta, streamed: bool, answer: &mut Answer) {
     if let Some(function) = &delta.function_call {
         answer.add_tool_call(None, "", &function.name, &function.arguments);
     }
+}
+
+pub fn request(mut body: Value, operation: Operation) -> Option<Request> {
+    let mut request = Request::of(&body);
+    match operation {
+        Operation::Chat => {
+            let messages = std::mem::take(body.get_mut("messages")?.as_array_mut()?);
+            request.messages.extend(messages.into_iter().map(message));
+        }
+        Operation::Completion => request.add_prompts(body.get_mut("prompt")?.take()),
+        Operation::Embeddings => request.add_prompts(body.get_mut("input")?.take()),
+    }
+    Some(request)
 }
 
 pub fn message(mut message: Value) -> Message {

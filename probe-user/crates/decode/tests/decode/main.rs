@@ -6,13 +6,13 @@ mod providers;
 mod sockets;
 
 use pathprobe_decode::{Decoded, Decoder, Limits};
-use pathprobe_model::{BootTime, Chunk, Direction, Event, Id, Llm, Status, Step, Stream};
+use pathprobe_model::{BootTime, Chunk, Direction, Event, Id, Llm, Source, Status, Step, Stream};
 use serde_json::Value;
 
 const CHAT: &str = "/v1/chat/completions";
 const MESSAGES: &str = "/v1/messages";
 const ASK: &str = r#"{"model": "asked", "messages": [{"role": "user", "content": "hi"}]}"#;
-const STREAM: Stream = Stream { id: Id(1), socket: None, pid: Some(1), tls: true };
+const STREAM: Stream = Stream { id: Id(1), socket: None, pid: Some(1), source: Source::Tls };
 
 /// A client's TLS connection, on which each write or read takes `step_ms`.
 struct Wire {
@@ -64,7 +64,7 @@ impl Wire {
 
     /// The process ends, and its connection with it.
     fn close(&mut self) -> &mut Wire {
-        self.decoder.handle(Event::Exit { pid: 1 });
+        self.decoder.handle(Event::Exit { pid: 1, time: BootTime(self.now), status: 0 });
         self
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pathprobe_model::{Exec, Side, SocketFacts, Span, Traffic, Waits, WireFacts};
+use pathprobe_model::{Burst, Exec, Side, SocketFacts, Span, Traffic, Waits, WireFacts};
 
 use crate::*;
 
@@ -21,7 +21,7 @@ fn facts(time: u64, retransmits: u32) -> SocketFacts {
     SocketFacts {
         id: SOCKET,
         time: at(time),
-        pid: 1,
+        pid: Some(1),
         side: Some(Side::Client),
         traffic: Traffic::Tls,
         local: ([192, 0, 2, 1], 40000).into(),
@@ -33,6 +33,8 @@ fn facts(time: u64, retransmits: u32) -> SocketFacts {
         reset_sent: false,
         finished: false,
         closed: false,
+        closer: None,
+        burst: None,
         rtt: Some(Duration::from_millis(5)),
         retransmits: Some(retransmits),
         segments_out: None,
@@ -46,12 +48,7 @@ fn facts(time: u64, retransmits: u32) -> SocketFacts {
 fn bound() -> Wire {
     let mut wire = Wire::new();
     wire.stream.socket = Some(SOCKET);
-    wire.decoder.handle(Event::Exec(Exec {
-        pid: 1,
-        started: None,
-        exe: "app".to_owned(),
-        arguments: Vec::new(),
-    }));
+    wire.decoder.handle(Event::Exec(Exec { pid: 1, exe: "app".to_owned(), ..Exec::default() }));
     wire.decoder.handle(Event::Socket(facts(15, 0)));
     wire
 }
@@ -108,7 +105,7 @@ fn a_second_tls_library_is_reported_and_an_unused_connection_is_not() {
         call(&mut wire, 30, 130);
         wire.decoder.handle(Event::Socket(SocketFacts {
             id: Id(3),
-            bytes_received: Some(received),
+            burst: Some(Burst { span: span(20, 200), bytes_received: received, bytes_sent: 600 }),
             ..facts(200, 0)
         }));
         wire.steps();

@@ -1,18 +1,34 @@
-//! The wall clock may step. This changes the machine's clock, so it runs in guests only.
+//! These set the machine's clock, or record all of it, so they run in guests only.
 
 use anyhow::{Result, ensure};
 use pathprobe_testbed::{GUEST_VARIABLE, Sandbox, script};
 
-use crate::{number, text};
+use crate::{model_calls, number, text, whole_call};
+
+fn enter_in_guest() -> Result<Sandbox> {
+    ensure!(std::env::var_os(GUEST_VARIABLE).is_some(), "this test must be run in a guest");
+    Sandbox::enter()
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_host_scope_has_both_ends_of_processes_that_nobody_named() -> Result<()> {
+    let sandbox = enter_in_guest()?;
+    let _server = sandbox.model_server()?;
+    let recorder = sandbox.attach(&["--host"])?;
+    let reports = sandbox.start(&script("calls.py every_form"))?.finish()?.succeeded()?.json_lines();
+    let recording = recorder.interrupt()?;
+    assert_eq!(recording.pathways.len(), 8);
+    for side in ["client", "server"] {
+        reports[..8].iter().for_each(|report| _ = whole_call(&model_calls(&recording, side), report));
+    }
+    Ok(())
+}
 
 #[test]
 #[ignore = "needs a guest"]
 fn a_step_back_in_mid_stream_keeps_the_order_and_the_durations() -> Result<()> {
-    ensure!(
-        std::env::var_os(GUEST_VARIABLE).is_some(),
-        "this test sets the clock: run it in a guest"
-    );
-    let sandbox = Sandbox::enter()?;
+    let sandbox = enter_in_guest()?;
     let _server = sandbox.model_server()?;
     let mut recorder = sandbox.start_recording(&[], &script("calls.py across_clock_step"))?;
     recorder.program.until_waiting()?;

@@ -2,6 +2,8 @@
 
 use pathprobe_model::Incomplete;
 
+use super::Item;
+
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Default)]
@@ -10,19 +12,20 @@ pub struct Events {
     line: Vec<u8>,
     /// Each data line so far, with a line feed after it.
     data: Vec<u8>,
+    name: Vec<u8>,
     after_return: bool,
 }
 
 impl Events {
     pub fn held(&self) -> usize {
-        self.line.len() + self.data.len()
+        self.line.len() + self.data.len() + self.name.len()
     }
 
     pub fn feed(
         &mut self,
         mut bytes: &[u8],
         limit: usize,
-        mut event: impl FnMut(&[u8]),
+        mut event: impl FnMut(Item),
     ) -> Result<(), Incomplete> {
         while !bytes.is_empty() {
             if std::mem::take(&mut self.after_return) && bytes[0] == b'\n' {
@@ -45,9 +48,14 @@ impl Events {
             {
                 self.data.extend_from_slice(value.strip_prefix(b" ").unwrap_or(value));
                 self.data.push(b'\n');
-            } else if line.is_empty() && self.data.pop().is_some() {
-                event(&self.data);
+            } else if line.is_empty() {
+                if self.data.pop().is_some() && !self.data.is_empty() {
+                    event(Item { name: &self.name, data: &self.data });
+                }
                 self.data.clear();
+                self.name.clear();
+            } else if let Some(name) = line.strip_prefix(b"event:") {
+                name.trim_ascii().clone_into(&mut self.name);
             }
             self.line.clear();
             self.after_return = bytes[end] == b'\r';

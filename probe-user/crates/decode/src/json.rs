@@ -2,23 +2,34 @@
 
 use std::{borrow::Cow, fmt, ops::Deref};
 
+use pathprobe_model::Incomplete;
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, SeqAccess, Visitor, value},
 };
 use serde_json::Value;
 
+use crate::media;
+
 /// Runs `parse`. If that fails on text that is not Unicode, as an emoji cut in half is, the bad
 /// parts become U+FFFD and it runs again.
 pub fn leniently<T>(
     bytes: &[u8],
     mut parse: impl FnMut(&str) -> serde_json::Result<T>,
-) -> serde_json::Result<T> {
+) -> Result<T, Incomplete> {
     let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
-    parse(&text).or_else(|error| match without_lone_surrogates(&text) {
+    let result = parse(&text).or_else(|error| match without_lone_surrogates(&text) {
         repaired if repaired == text => Err(error),
         repaired => parse(&repaired),
-    })
+    });
+    // serde_json stops at a depth of 128, and has no other way to say so.
+    let is_deep = |error: &serde_json::Error| error.to_string().starts_with("recursion limit");
+    result
+        .map_err(|error| if is_deep(&error) { Incomplete::TooDeep } else { Incomplete::Malformed })
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Value, Incomplete> {
+    leniently(bytes, |text| serde_json::from_str(text))
 }
 
 fn without_lone_surrogates(mut json: &str) -> String {
@@ -44,6 +55,19 @@ fn without_lone_surrogates(mut json: &str) -> String {
 #[derive(Default)]
 pub struct Text<'a>(Cow<'a, str>);
 
+/// The same, with the text of any `thinking` parts apart, which is how Mistral gives its reasoning.
+#[derive(Default)]
+pub struct Content<'a> {
+    pub text: Text<'a>,
+    pub thinking: String,
+}
+
+impl<'a, T: Into<Cow<'a, str>>> From<T> for Content<'a> {
+    fn from(text: T) -> Content<'a> {
+        Content { text: Text(text.into()), thinking: String::new() }
+    }
+}
+
 impl Deref for Text<'_> {
     type Target = str;
 
@@ -54,14 +78,20 @@ impl Deref for Text<'_> {
 
 impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TextVisitor).map(Text)
+        Content::deserialize(deserializer).map(|content| content.text)
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Content<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextVisitor)
     }
 }
 
 struct TextVisitor;
 
 impl<'de> Visitor<'de> for TextVisitor {
-    type Value = Cow<'de, str>;
+    type Value = Content<'de>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("text")
@@ -84,7 +114,9 @@ impl<'de> Visitor<'de> for TextVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, parts: A) -> Result<Self::Value, A::Error> {
-        Ok(content_text(Value::deserialize(value::SeqAccessDeserializer::new(parts))?).into())
+        let mut parts = Vec::<Value>::deserialize(value::SeqAccessDeserializer::new(parts))?;
+        let thinking = parts.iter_mut().map(|part| content_text(take(part, "thinking"))).collect();
+        Ok(Content { thinking, ..content_text(parts.into()).into() })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, object: A) -> Result<Self::Value, A::Error> {
@@ -92,26 +124,52 @@ impl<'de> Visitor<'de> for TextVisitor {
     }
 }
 
-/// The text of a message's content: a string, or a list of parts. Media become `[their type]`.
+/// The text of a message's content: a string, or a list of parts. Media become placeholders.
 pub fn content_text(content: Value) -> String {
     match content {
         Value::String(text) => text,
         Value::Array(parts) => {
             parts.into_iter().map(content_text).reduce(|all, next| all + &next).unwrap_or_default()
         }
-        Value::Object(mut part) => {
-            match (part.remove("text").or(part.remove("refusal")), part.get("type")) {
-                (Some(Value::String(text)), _) => text,
-                (_, Some(Value::String(kind))) if is_media(kind) => format!("[{kind}]"),
-                _ => String::new(),
+        Value::Object(_) => {
+            let mut part = content;
+            for pointer in ["/text", "/refusal", "/transcript", "/resource/text"] {
+                if let Some(Value::String(text)) = part.pointer_mut(pointer).map(Value::take) {
+                    return text;
+                }
+            }
+            let structured = [&part["json"], &part["data"], &part["document"]["data"]];
+            match structured.into_iter().find(|found| found.is_object() || found.is_array()) {
+                Some(structured) => structured.to_string(),
+                None => media::of_part(&part).unwrap_or_default(),
             }
         }
         _ => String::new(),
     }
 }
 
-fn is_media(kind: &str) -> bool {
-    ["image", "audio", "video", "file", "document"].iter().any(|media| kind.contains(media))
+/// A string's text, and nothing for any other value.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// An array's items, and none for any other value.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The items of a list, or of one thing that stands for a list of one.
+pub fn into_items(value: Value) -> Vec<Value> {
+    match value {
+        Value::Array(items) => items,
+        Value::Null => Vec::new(),
+        one => vec![one],
+    }
+}
+
+/// Some servers write their counts as floats.
+pub fn count(value: &Value) -> Option<u64> {
+    value.as_u64().or(value.as_f64().map(|count| count as u64))
 }
 
 /// Takes a member out of an object, or gives null.
@@ -136,7 +194,8 @@ pub fn arguments(text: &str) -> Value {
 
 /// What an `error` member says.
 pub fn describe_error(error: &Value) -> String {
-    let kind = [&error["type"], &error["code"]].into_iter().find_map(Value::as_str);
+    let kind =
+        [&error["type"], &error["status"], &error["code"]].into_iter().find_map(Value::as_str);
     match (kind, error["message"].as_str().or(error.as_str())) {
         (Some(kind), Some(message)) => format!("{kind}: {message}"),
         (None, Some(text)) | (Some(text), None) => text.to_owned(),
@@ -147,5 +206,10 @@ pub fn describe_error(error: &Value) -> String {
 /// What the body of a failed call says, if it is an API's error.
 pub fn error_message(body: &[u8]) -> Option<String> {
     let body: Value = serde_json::from_slice(body).ok()?;
-    body.get("error").or(body.get("message")).or(body.get("detail")).map(describe_error)
+    // Gemini's streams put even an error in an array.
+    let body = body.get(0).unwrap_or(&body);
+    ["error", "message", "Message", "detail"]
+        .iter()
+        .find_map(|key| body.get(key))
+        .map(describe_error)
 }

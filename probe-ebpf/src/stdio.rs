@@ -1,0 +1,193 @@
+//! JSON-RPC on pipes and Unix sockets, which is how MCP servers are mostly reached.
+//!
+//! A descriptor is followed from the first read or write that looks like JSON-RPC, whatever its
+//! number: some servers move their standard streams. Nothing else on a pipe leaves the kernel.
+
+use aya_ebpf::{
+    bindings::pt_regs,
+    macros::{btf_tracepoint, map},
+    maps::LruHashMap,
+    programs::BtfTracePointContext,
+};
+use bytemuck::Zeroable;
+use pathprobe_abi::{Chunk, Field, counter, direction, kind, source};
+
+use crate::{
+    kernel::{self, Object, now, read_user},
+    ring::{self, UserMemory},
+    scope,
+};
+
+/// By pid, descriptor and direction.
+#[map]
+static PIPES: LruHashMap<u64, Pipe> = LruHashMap::with_max_entries(16384, 0);
+
+/// How much of each end of a message is searched for the protocol's name. SDKs write that member
+/// first, or last but for the id.
+const EDGE: usize = 64;
+const MARK: u64 = u64::from_le_bytes(*b"\"jsonrpc");
+/// The buffers of one vectored call that are read. The bytes of any others are counted as lost.
+const MAX_BUFFERS: u64 = 16;
+const MSG_PEEK: u64 = 2;
+const AF_UNIX: u16 = 1;
+const FILE_TYPE: u16 = 0o170_000;
+const FIFO: u16 = 0o010_000;
+const SOCKET: u16 = 0o140_000;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Pipe {
+    stream: u64,
+    inode: u64,
+    channel: u64,
+    offset: u64,
+}
+
+/// A buffer's address and length, as in `struct iovec`.
+type Buffer = [u64; 2];
+
+/// `sys_exit(struct pt_regs *regs, long result)`, for every system call on the host.
+#[btf_tracepoint(function = "sys_exit")]
+fn stdio_transfer(ctx: BtfTracePointContext) -> i32 {
+    let (regs, moved): (*const pt_regs, i64) = (ctx.arg(0), ctx.arg(1));
+    if moved > 0 {
+        let _ = transfer(regs, moved as u64);
+    }
+    0
+}
+
+#[inline(always)]
+fn transfer(regs: *const pt_regs, moved: u64) -> Option<()> {
+    // SAFETY: the verifier knows the type of `regs`. The loads are volatile so that each keeps its
+    // own constant offset.
+    let (call, descriptor, pointer, third, fourth) = unsafe {
+        let load = |register: *const u64| register.read_volatile();
+        let (third, fourth) = (load(&raw const (*regs).rdx), load(&raw const (*regs).r10));
+        ((*regs).orig_rax, (*regs).rdi as u32, (*regs).rsi, third, fourth)
+    };
+    let way = match call {
+        // read, readv, recvfrom, recvmsg
+        0 | 19 => direction::IN,
+        45 if fourth & MSG_PEEK == 0 => direction::IN,
+        47 if third & MSG_PEEK == 0 => direction::IN,
+        // write, writev, sendto, sendmsg
+        1 | 20 | 44 | 46 => direction::OUT,
+        _ => return None,
+    };
+    if !scope::holds_current_task() {
+        return None;
+    }
+    let vector = match call {
+        19 | 20 => pointer,
+        // `msghdr.msg_iov`
+        46 | 47 => read_user(pointer + 16)?,
+        _ => 0,
+    };
+    let first: Buffer = if vector == 0 { [pointer, moved] } else { read_user(vector)? };
+    let pid = scope::current_pid();
+    let key = u64::from(pid) << 33 | u64::from(descriptor) << 1 | u64::from(way);
+    if PIPES.get_ptr(key).is_none() && read_user(first[0]).unwrap_or(0) != b'{' {
+        return None;
+    }
+    if !follow(key, descriptor, first[0], first[1].min(moved)) {
+        return None;
+    }
+
+    // SAFETY: the entry stays valid until the program ends, and a race can only misplace bytes
+    // that the process itself has interleaved.
+    let pipe = unsafe { &mut *PIPES.get_ptr_mut(key)? };
+    let mut head = Chunk {
+        kind: kind::CHUNK,
+        direction: way,
+        source: source::PIPE,
+        time: now(),
+        stream: pipe.stream,
+        socket: pipe.channel,
+        offset: pipe.offset,
+        pid,
+        ..Chunk::zeroed()
+    };
+    pipe.offset += moved;
+    send_buffers(&mut head, &first, vector, moved);
+    Some(())
+}
+
+/// Only the first buffer can be of any size: the verifier walks a loop's body once for each turn.
+#[inline(always)]
+fn send_buffers(head: &mut Chunk, first: &Buffer, vector: u64, moved: u64) {
+    let end = head.offset + moved;
+    let len = first[1].min(moved);
+    if len > 0 {
+        ring::send_bytes(head, UserMemory(first[0]), len);
+        head.offset += len;
+    }
+    for index in 1..MAX_BUFFERS {
+        let left = ring::forget(end - head.offset);
+        let Some([address, len]) = read_user::<Buffer>(vector + 16 * index).filter(|_| left > 0)
+        else {
+            break;
+        };
+        let len = len.min(left);
+        if len > 0 && !ring::send_one(head, UserMemory(address), len) {
+            break;
+        }
+        head.offset += len;
+    }
+    if head.offset < end {
+        ring::count(counter::COPY_FAILED, 1);
+        ring::note_loss(head, end, end - head.offset);
+    }
+}
+
+/// Whether `PIPES` now has an entry for the file that the descriptor stands for.
+#[inline(never)]
+fn follow(key: u64, descriptor: u32, data: u64, len: u64) -> bool {
+    let Some((inode, channel)) = pipe_of(descriptor) else {
+        let _ = PIPES.remove(key);
+        return false;
+    };
+    // SAFETY: the entry stays readable until the program ends.
+    if unsafe { PIPES.get(key) }.is_some_and(|pipe| pipe.inode == inode) {
+        return true;
+    }
+    let edge = len.min(EDGE as u64);
+    if !has_mark(data, edge) && !has_mark(data + len - edge, edge) {
+        let _ = PIPES.remove(key);
+        return false;
+    }
+    PIPES.insert(key, Pipe { stream: kernel::new_id(), inode, channel, offset: 0 }, 0).is_ok()
+}
+
+#[inline(never)]
+fn has_mark(data: u64, len: u64) -> bool {
+    let len = ring::forget(len);
+    for skip in 0..EDGE as u64 - 7 {
+        if skip + 8 > len {
+            break;
+        }
+        if read_user(data + skip).unwrap_or(0) == MARK {
+            return true;
+        }
+    }
+    false
+}
+
+/// The inode of a pipe or a Unix socket, and a number that its other end has too.
+#[inline(always)]
+fn pipe_of(descriptor: u32) -> Option<(u64, u64)> {
+    let table = scope::current_task().follow(Field::TaskFiles)?.follow(Field::FilesTable)?;
+    let slot = table.follow(Field::TableFiles)?.0 + 8 * u64::from(descriptor);
+    let file = Object(kernel::read_at(slot)?);
+    let inode = file.follow(Field::FileInode)?;
+    let number: u64 = inode.read(Field::InodeNumber)?;
+    match inode.read::<u16>(Field::InodeMode)? & FILE_TYPE {
+        FIFO => Some((number, number)),
+        SOCKET => {
+            let sock = file.follow(Field::FilePrivate)?.follow(Field::SocketSock)?;
+            (sock.read::<u16>(Field::SockFamily)? == AF_UNIX).then_some(())?;
+            let peer = sock.follow(Field::UnixPeer).and_then(crate::socket::inode);
+            Some((number, number.min(peer.unwrap_or(number))))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,231 @@
+//! What is over waits here a moment for its last TCP facts, and then becomes a step. Steps leave in
+//! the order in which they ended.
+
+use std::{collections::BTreeMap, rc::Rc, time::Duration};
+
+use pathprobe_model::{
+    BootTime, Burst, Clues, Id, Incomplete, Kind, Observed, Outcome, Side, SocketId, Source,
+    Status, Step, Stream, Traffic, Unreadable,
+};
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Limits,
+    conversation::{Finished, Place},
+    digest,
+    processes::{Running, Started},
+    rpc::{Calls, Reply},
+    socket::Socket,
+    waits::{self, Delays, Moments},
+};
+
+pub const SETTLE: Duration = Duration::from_millis(300);
+/// More bytes than this, in one direction, are more than a TLS handshake.
+const MAX_HANDSHAKE: u64 = 16 << 10;
+const MAX_UNREADABLE: usize = 1000;
+const NO_PLAINTEXT: &str = "its TLS connections gave no plaintext: every handshake failed, it ended before its TLS \
+    library was probed, or that library is not OpenSSL, BoringSSL with symbols, GnuTLS or Go's; run it under \
+    `pathprobe record -- COMMAND`, or send its calls through a local proxy or gateway over plain HTTP";
+const ENCRYPTED_FILE: &str = "TLS in a capture file is encrypted; to see the calls, use `pathprobe record` on the \
+    client's or the server's host";
+
+type Sockets = FxHashMap<SocketId, Socket>;
+
+/// The stream that something was seen in, and the process that read or wrote it.
+#[derive(Clone)]
+pub struct Seen(pub Stream, pub Option<Rc<Running>>);
+
+pub enum Over {
+    Exchange(Box<Finished>, Seen),
+    Reply(Box<Reply>, Seen),
+    Burst(SocketId, Burst),
+    /// With its exit status, unless the recording ended first.
+    Command(Box<Started>, Option<u32>),
+}
+
+#[derive(Default)]
+pub struct Settling {
+    /// By end, and then by step id.
+    waiting: BTreeMap<(BootTime, Id), Over>,
+    pub calls: Calls,
+    pub status: Status,
+}
+
+impl Settling {
+    pub fn add(&mut self, time: BootTime, over: Over) {
+        let of = |stream: &Stream, place: Place| {
+            digest(&[stream.id.0, place.offset, place.direction as u64])
+        };
+        let id = match &over {
+            Over::Exchange(finished, Seen(stream, _)) => of(stream, finished.began),
+            Over::Reply(reply, Seen(stream, _)) => !of(stream, reply.place),
+            Over::Burst(socket, burst) => digest(&[socket.0, burst.span.start.0]),
+            Over::Command(started, _) => started.id().0,
+        };
+        self.waiting.insert((time, Id(id)), over);
+    }
+
+    pub fn advance(
+        &mut self,
+        now: BootTime,
+        sockets: &mut Sockets,
+        limits: &Limits,
+        emit: &mut dyn FnMut(Observed),
+    ) {
+        while let Some(first) =
+            self.waiting.first_entry().filter(|first| first.key().0 + SETTLE <= now)
+        {
+            let ((time, id), over) = first.remove_entry();
+            self.calls.advance(time, emit);
+            match over {
+                Over::Exchange(finished, seen) => {
+                    self.exchange(id, *finished, seen, sockets, limits, emit)
+                }
+                Over::Reply(reply, Seen(stream, process)) => {
+                    let socket = stream.socket.and_then(|id| sockets.get(&id));
+                    let process =
+                        taker(process, stream, socket).map(|running| running.process.clone());
+                    self.calls.answer(*reply, id, process, emit);
+                }
+                Over::Burst(socket, burst) => {
+                    let step =
+                        sockets.get_mut(&socket).and_then(|socket| self.burst(id, socket, burst));
+                    step.into_iter().for_each(&mut *emit);
+                }
+                Over::Command(started, status) => {
+                    started.into_step(time, status).into_iter().for_each(&mut *emit)
+                }
+            }
+        }
+        self.calls.advance(BootTime(now.0.saturating_sub(SETTLE.as_nanos() as u64)), emit);
+    }
+
+    /// A better reason has been found for what could not be read of a process.
+    pub fn explain(&mut self, pid: u32, reason: &str) {
+        for entry in self.status.unreadable.iter_mut().filter(|entry| entry.pid == Some(pid)) {
+            reason.clone_into(&mut entry.reason);
+        }
+    }
+
+    fn exchange(
+        &mut self,
+        id: Id,
+        finished: Finished,
+        Seen(stream, process): Seen,
+        sockets: &mut Sockets,
+        limits: &Limits,
+        emit: &mut dyn FnMut(Observed),
+    ) {
+        let Finished { mut observed, began, moments, shared, is_proxied, awaits, is_doubtful } =
+            finished;
+        let Observed { step, clues } = &mut observed;
+        let socket = stream.socket.and_then(|id| sockets.get_mut(&id));
+        let (process, is_tls) =
+            (taker(process, stream, socket.as_deref()), stream.source == Source::Tls);
+        let mut delays = Delays::default();
+        if let Some(socket) = socket {
+            let (tcp, settled);
+            settled = step.span.end + SETTLE;
+            (tcp, delays) = socket.measure(step.side, &mut step.span, shared, settled);
+            if let Some(http) = step.http.as_mut().filter(|_| step.side == Side::Client) {
+                http.proxy = (is_proxied || tcp.tunnel_to.is_some()).then_some(tcp.remote);
+            }
+            step.tcp = Some(tcp);
+            let has_request = !step.incomplete_reasons.contains(&Incomplete::RequestMissed);
+            clues.exchange = socket.peer.filter(|_| has_request).map(|peer| {
+                let own = socket.facts.id;
+                let (client, server) =
+                    if step.side == Side::Client { (own, peer) } else { (peer, own) };
+                digest(&[client.0, server.0, began.offset, is_tls.into()])
+            });
+        }
+        step.id = id;
+        step.http.iter_mut().for_each(|http| http.tls = is_tls);
+        step.wait_ms = waits::split(step.side, step.span, &moments, delays);
+        if let Some(running) = process {
+            running
+                .may_be_agent
+                .update(|before| before || (step.kind != Kind::Http && !is_doubtful));
+            step.process = Some(running.process.clone());
+        }
+        match awaits {
+            Some(address) => self.calls.ask(address, observed, is_doubtful, limits, emit),
+            None => {
+                self.calls.name_server(&mut observed, None);
+                emit(observed);
+            }
+        }
+    }
+
+    /// Activity on a connection that has shown no exchange.
+    fn burst(
+        &mut self,
+        id: Id,
+        socket: &mut Socket,
+        Burst { mut span, bytes_received, bytes_sent }: Burst,
+    ) -> Option<Observed> {
+        let is_tls = socket.traffic() == Traffic::Tls;
+        // A connection that is older than the recording has its calls, with no socket on them.
+        let may_be_unbound = is_tls
+            && socket.facts.established.is_none()
+            && socket.owner.as_ref().is_some_and(|owner| owner.has_unbound_calls.get());
+        if socket.is_decoded || may_be_unbound {
+            return None;
+        }
+        if is_tls && socket.streams.iter().all(|&stream| stream == socket.facts.id) {
+            self.no_plaintext(socket, bytes_received.max(bytes_sent));
+        }
+        let (side, requested) = (socket.facts.side.unwrap_or_default(), span.start);
+        let settled = span.end + SETTLE;
+        let (mut tcp, delays) = socket.measure(side, &mut span, false, settled);
+        (tcp.bytes_sent, tcp.bytes_received) = (Some(bytes_sent), Some(bytes_received));
+        // Whose turn it was is not known, so no time is the server's.
+        let moments = Moments { requested, request_ended: None, response_began: Some(span.end) };
+        let step = Step {
+            id,
+            kind: Kind::Tcp,
+            side,
+            span,
+            outcome: Outcome::Unknown,
+            process: socket.owner.as_ref().map(|owner| owner.process.clone()),
+            tcp: Some(tcp),
+            wait_ms: waits::split(side, span, &moments, delays),
+            ..Step::default()
+        };
+        Some(Observed { step, clues: Clues { requested, answered: span.end, ..Clues::default() } })
+    }
+
+    fn no_plaintext(&mut self, socket: &mut Socket, bytes: u64) {
+        let owner = socket.owner.as_deref();
+        let foreign = owner.and_then(|owner| owner.foreign_tls.borrow().clone());
+        // A process that we can read may leave a pooled connection unused.
+        let is_readable =
+            foreign.is_none() && owner.is_some_and(|owner| owner.has_readable_tls.get());
+        if (is_readable && bytes <= MAX_HANDSHAKE)
+            || std::mem::replace(&mut socket.is_unreadable, true)
+        {
+            return;
+        }
+        owner.iter().for_each(|owner| owner.may_be_agent.set(true));
+        self.status.unreadable_connections += 1;
+        let (pid, exe) = (socket.facts.pid, owner.map(|owner| owner.process.exe.clone()));
+        let reason = foreign.unwrap_or_else(|| {
+            if pid.is_some() { NO_PLAINTEXT } else { ENCRYPTED_FILE }.to_owned()
+        });
+        let (entry, listed) = (Unreadable { pid, exe, reason }, &mut self.status.unreadable);
+        if listed.len() < MAX_UNREADABLE && !listed.contains(&entry) {
+            listed.push(entry);
+        }
+    }
+}
+
+/// Bytes from packets belong to their socket's owner.
+fn taker(
+    process: Option<Rc<Running>>,
+    stream: Stream,
+    socket: Option<&Socket>,
+) -> Option<Rc<Running>> {
+    process.or(socket
+        .filter(|_| stream.source == Source::Packets)
+        .and_then(|socket| socket.owner.clone()))
+}

@@ -1,0 +1,77 @@
+//! How a run begins and is summed up, whether it is recorded or imported.
+
+use std::env;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use nix::sys::utsname::uname;
+use pathprobe_capture::Invoker;
+use pathprobe_export::text::safe_line;
+use pathprobe_model::{Run, Status};
+use pathprobe_store::{Scrubber, Store};
+
+use crate::{
+    cli::Content,
+    config::Config,
+    location::Location,
+    pipeline::Destination,
+    terminal::{count, tell},
+};
+
+pub fn begin(
+    scope: String,
+    config: &Config,
+    location: &Location,
+    invoker: Option<&Invoker>,
+) -> Result<Destination> {
+    let environment =
+        invoker.map_or_else(|| env::vars_os().collect(), |invoker| invoker.environment.clone());
+    let environment = environment
+        .into_iter()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let system = uname()?;
+    Ok(Destination {
+        store: location.as_owner(|| Store::create(&location.directory))?,
+        location: location.clone(),
+        run: Run {
+            host: system.nodename().to_string_lossy().into_owned(),
+            kernel: system.release().to_string_lossy().into_owned(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            scope,
+            content: config.content == Content::Full,
+            started: Timestamp::now(),
+            ended: None,
+            status: Status::default(),
+        },
+        scrubber: Scrubber::new(config.redactions(), environment),
+    })
+}
+
+pub fn summarise(number: u64, run: &Run, location: &Location) -> Result<()> {
+    let (status, pathways) = (&run.status, location.open()?.pathway_ids(Some(number))?);
+    tell(&format!(
+        "run {number}: {} in {}, {}",
+        count(status.steps, "step"),
+        count(pathways.len(), "pathway"),
+        count(status.connections, "connection"),
+    ));
+    for problem in super::status::problems(status) {
+        tell(&safe_line(&problem));
+    }
+    let store = match location.directory.to_string_lossy() {
+        _ if !location.is_named => String::new(),
+        path if path.contains(|c: char| !c.is_alphanumeric() && !"/._-".contains(c)) => {
+            format!(" --store '{}'", path.replace('\'', r"'\''"))
+        }
+        path => format!(" --store {path}"),
+    };
+    tell(&match pathways.as_slice() {
+        [] if status.connections == 0 => "nothing in scope had a TCP connection".to_owned(),
+        [] => format!(
+            "no connection carried any data; the connections are in: pathprobe tcp --run {number}{store}"
+        ),
+        [only] => format!("see it with: pathprobe show {only}{store}"),
+        _ => format!("see them with: pathprobe list --run {number}{store}"),
+    });
+    Ok(())
+}

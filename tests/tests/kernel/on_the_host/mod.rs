@@ -1,0 +1,12 @@
+//! Real SDKs, runtimes and tools, which are too slow to run under emulation.
+
+mod a2a;
+mod import;
+mod mcp;
+mod providers;
+mod stacks;
+mod transports;
+mod unreadable;
+
+/// What stands for the bytes "not really a picture", after its type.
+const PICTURE: &str = ", 20 bytes, sha256:fe1a4ab1fb6347036bead73597d5d2958b26ac0b96f68ca2f6dcee53a50f297e]";

@@ -1,0 +1,32 @@
+//! MCP on pipes and Unix sockets.
+
+use anyhow::Result;
+use pathprobe_testbed::{Sandbox, script};
+use serde_json::{Value, json};
+
+use crate::pick;
+
+#[test]
+#[ignore = "needs root"]
+fn replies_with_one_id_find_their_own_requests_and_an_orphan_is_kept() -> Result<()> {
+    let sandbox = Sandbox::enter()?;
+    let recording = sandbox.record(&[], &script("pipes.py client"))?;
+    for side in ["client", "server"] {
+        let steps = recording.steps_of("mcp").into_iter().filter(|step| step["side"] == side);
+        let mut found: Vec<Value> = steps.map(|step| pick(step, "/mcp/name /mcp/id /mcp/result_text /incomplete_reasons")).collect();
+        found.sort_by_key(Value::to_string);
+        let expected = json!([
+            ["by_pipe", 1, "pipe has 9107", []],
+            ["by_socket", 1, "socket has 9109", []],
+            [null, 99, "pipe has 9107", ["request_missed"]],
+        ]);
+        assert_eq!(Value::from(found), expected, "{side}");
+    }
+    let edges = recording.pathways.iter().flat_map(|pathway| pathway["edges"].as_array().unwrap());
+    assert_eq!(edges.filter(|edge| edge["evidence"] == "served_by").count(), 2);
+    assert_eq!(recording.status["lost_bytes"], 0);
+
+    let without = sandbox.record(&["--no-stdio"], &script("pipes.py client"))?;
+    assert_eq!(without.status["captured_bytes"], 0);
+    Ok(())
+}
