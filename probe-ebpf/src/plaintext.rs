@@ -10,7 +10,7 @@ use aya_ebpf::{
     programs::SkBuffContext,
 };
 use bytemuck::Zeroable;
-use pathprobe_abi::{Chunk, direction, kind, protocol, source};
+use pathprobe_abi::{Chunk, closer, direction, kind, protocol, source};
 
 use crate::{
     bulk,
@@ -27,6 +27,8 @@ const PASS: i32 = 1;
 const HELLO_WINDOW: u64 = 4096;
 /// The record and handshake headers, the version, and the first half of the random.
 const HELLO_RANDOM_TAIL: u64 = 5 + 4 + 2 + 16;
+
+const MAX_ALERT: u32 = 31;
 
 #[derive(Clone, Copy)]
 struct Payload<'a> {
@@ -86,7 +88,7 @@ fn on_packet(skb: *mut __sk_buff, way: u8) -> Option<()> {
         early.sequences[usize::from(way)] = segment.sequence;
         &mut early
     } else {
-        outstanding = on_data(socket, skb, &segment, way)?;
+        outstanding = on_data(socket, &payload, way)?;
         &mut socket.streams
     };
     on_payload(streams, &payload, way, outstanding, owner)?;
@@ -98,7 +100,8 @@ fn on_packet(skb: *mut __sk_buff, way: u8) -> Option<()> {
 
 /// Times a packet's data. Returns how many bytes before it are yet to come, unless it is all old.
 #[inline(always)]
-fn on_data(socket: &mut Socket, skb: *mut __sk_buff, segment: &Segment, way: u8) -> Option<u32> {
+fn on_data(socket: &mut Socket, payload: &Payload, way: u8) -> Option<u32> {
+    let Payload { skb, segment } = *payload;
     let (end, time) = (segment.sequence.wrapping_add(segment.payload_len), now());
     let mut outstanding = 0;
     if way == direction::OUT {
@@ -116,8 +119,21 @@ fn on_data(socket: &mut Socket, skb: *mut __sk_buff, segment: &Segment, way: u8)
     let new = end.wrapping_sub(socket.streams.sequences[usize::from(way)]);
     if (1..=MAX_WINDOW).contains(&new) {
         socket.note_data(way, new, time);
+        // An end that has only stopped sending is still there to receive.
+        if segment.payload_len <= MAX_ALERT && is_alert(payload) {
+            socket.note_closer(way);
+        } else {
+            socket.closer = closer::NEITHER;
+        }
     }
     Some(outstanding)
+}
+
+/// A TLS server may close with an alert, and leave the FIN to its client. In TLS 1.3 an alert is
+/// known only by its length.
+#[inline(never)]
+fn is_alert(payload: &Payload) -> bool {
+    matches!(payload.load::<[u8; 5]>(0), Some([0x15, 3, 3, 0, _] | [0x17, 3, 3, 0, 19]))
 }
 
 #[inline(always)]

@@ -216,9 +216,13 @@ impl Socket {
         self.burst.end = time;
         self.burst.bytes[usize::from(way & 1)] += u64::from(len);
         self.ways[1] = way;
-        // An end that has only stopped sending is still there to receive.
-        if self.closer == if way == direction::IN { closer::LOCAL } else { closer::PEER } {
-            self.closer = closer::NEITHER;
+    }
+
+    /// Notes that an end has stopped, unless the other did first.
+    #[inline(always)]
+    pub fn note_closer(&mut self, way: u8) {
+        if self.closer == closer::NEITHER {
+            self.closer = if way == direction::OUT { closer::LOCAL } else { closer::PEER };
         }
     }
 

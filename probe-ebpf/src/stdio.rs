@@ -14,13 +14,17 @@ use pathprobe_abi::{Chunk, Field, counter, direction, kind, source};
 
 use crate::{
     kernel::{self, Object, now, read_user},
-    ring::{self, UserMemory},
+    ring::{self, Source, UserMemory},
     scope,
 };
 
 /// By pid, descriptor and direction.
 #[map]
 static PIPES: LruHashMap<u64, Pipe> = LruHashMap::with_max_entries(16384, 0);
+
+/// The pipes that are followed at either end.
+#[map]
+static CHANNELS: LruHashMap<u64, u8> = LruHashMap::with_max_entries(16384, 0);
 
 /// How much of each end of a message is searched for the protocol's name. SDKs write that member
 /// first, or last but for the id.
@@ -86,10 +90,13 @@ fn transfer(regs: *const pt_regs, moved: u64) -> Option<()> {
     let first: Buffer = if vector == 0 { [pointer, moved] } else { read_user(vector)? };
     let pid = scope::current_pid();
     let key = u64::from(pid) << 33 | u64::from(descriptor) << 1 | u64::from(way);
-    if PIPES.get_ptr(key).is_none() && read_user(first[0]).unwrap_or(0) != b'{' {
-        return None;
-    }
-    if !follow(key, descriptor, first[0], first[1].min(moved)) {
+    let (data, len) = (first[0], first[1].min(moved));
+    let is_at = |address, byte| read_user(address).unwrap_or(0_u8) == byte;
+    // A read may begin with other things that the server printed before its first message.
+    let may_be_message = PIPES.get_ptr(key).is_some()
+        || is_at(data, b'{')
+        || (way == direction::IN && is_at(data + len - 1, b'\n'));
+    if !may_be_message || !follow(key, descriptor, data, len) {
         return None;
     }
 
@@ -151,22 +158,31 @@ fn follow(key: u64, descriptor: u32, data: u64, len: u64) -> bool {
         return true;
     }
     let edge = len.min(EDGE as u64);
-    if !has_mark(data, edge) && !has_mark(data + len - edge, edge) {
+    let is_rpc = CHANNELS.get_ptr(channel).is_some()
+        || (read_user(data).unwrap_or(0) == b'{'
+            && (has_mark(data, edge) || has_mark(data + len - edge, edge)));
+    if !is_rpc {
         let _ = PIPES.remove(key);
         return false;
     }
+    let _ = CHANNELS.insert(channel, 0, 0);
     PIPES.insert(key, Pipe { stream: kernel::new_id(), inode, channel, offset: 0 }, 0).is_ok()
 }
 
+/// The stack can be read only in aligned words, so each place is made from two of them.
 #[inline(never)]
 fn has_mark(data: u64, len: u64) -> bool {
-    let len = ring::forget(len);
-    for skip in 0..EDGE as u64 - 7 {
-        if skip + 8 > len {
-            break;
-        }
-        if read_user(data + skip).unwrap_or(0) == MARK {
-            return true;
+    let mut words = [0_u64; EDGE / 8 + 1];
+    let len = ring::forget(len).min(EDGE as u64) as u32;
+    // SAFETY: `words` has room for `EDGE` bytes.
+    unsafe { UserMemory(data).copy(0, words.as_mut_ptr().cast(), len) };
+    for index in 0..EDGE / 8 {
+        let (mut low, mut high) = (words[index], words[index + 1]);
+        for _ in 0..8 {
+            if low == MARK {
+                return true;
+            }
+            (low, high) = (low >> 8 | high << 56, high >> 8);
         }
     }
     false

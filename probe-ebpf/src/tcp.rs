@@ -13,7 +13,7 @@ use aya_ebpf::{
     programs::{BtfTracePointContext, ProbeContext, RetProbeContext},
 };
 use aya_log_ebpf::warn;
-use pathprobe_abi::{Field, cause, closer, kind, role};
+use pathprobe_abi::{Field, cause, direction, kind, role};
 
 use crate::{
     kernel::{self, Object, now},
@@ -45,8 +45,8 @@ fn tcp_state(ctx: BtfTracePointContext) -> i32 {
             });
         }
         BPF_TCP_ESTABLISHED => _ = established(sock, old),
-        BPF_TCP_FIN_WAIT1 => _ = closing(sock, closer::LOCAL),
-        BPF_TCP_CLOSE_WAIT => _ = closing(sock, closer::PEER),
+        BPF_TCP_FIN_WAIT1 => _ = closing(sock, direction::OUT),
+        BPF_TCP_CLOSE_WAIT => _ = closing(sock, direction::IN),
         BPF_TCP_LAST_ACK => report_if_tracked(sock, cause::FINISHED),
         BPF_TCP_CLOSE => _ = closed(sock),
         _ => {}
@@ -82,9 +82,9 @@ fn established(sock: Object, old_state: u32) -> Option<()> {
 }
 
 #[inline(always)]
-fn closing(sock: Object, closer: u8) -> Option<()> {
+fn closing(sock: Object, way: u8) -> Option<()> {
     let socket = socket::find(sock)?;
-    socket.closer = closer;
+    socket.note_closer(way);
     report(socket, sock, cause::SAMPLE);
     Some(())
 }

@@ -151,3 +151,20 @@ fn captured_text_cannot_act_on_the_terminal() {
         );
     }
 }
+
+#[test]
+fn a_file_that_is_no_capture_is_refused_with_the_cause_and_leaves_no_store() {
+    let home = tempfile::tempdir().unwrap();
+    for (contents, cause) in [
+        (&b""[..], "it is empty"),
+        (b"GET / HTTP/1.1 is text and no capture", "not a pcap or pcapng"),
+        (b"\xd4\xc3\xb2\xa1\x02", "ends within its header"),
+        (b"\x28\xb5\x2f\xfd....", "compressed with zstd"),
+    ] {
+        fs::write(home.path().join("file"), contents).unwrap();
+        let (code, _, stderr) = run(home.path(), "import file");
+        assert!(code == 2 && stderr.contains(cause), "{stderr}");
+    }
+    assert!(run(home.path(), "import absent").2.contains("No such file"));
+    assert!(!home.path().join(".local").exists());
+}

@@ -22,7 +22,8 @@ use crate::{Finished, Program, built, on_path, program::wait_until, script, tool
 
 const LIBRARY_DIRECTORIES: [&str; 3] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
 const TLS_LIBRARIES: [&str; 2] = ["libssl.so.", "libgnutls.so."];
-const NAMES: &str = "subjectAltName=DNS:localhost,IP:127.0.0.1,IP:::1,IP:198.51.100.2,IP:2001:db8:2::2";
+const NAMES: &str =
+    "subjectAltName=DNS:localhost,IP:127.0.0.1,IP:::1,IP:198.51.100.2,IP:2001:db8:2::2";
 
 pub struct Sandbox {
     /// A tmpfs, and the working directory of all that runs here.
@@ -67,13 +68,24 @@ impl Sandbox {
         Ok(self)
     }
 
+    /// Makes private the files that match `pattern` among the workloads' Python packages.
+    pub fn with_package(self, pattern: &str) -> Result<Sandbox> {
+        let files =
+            self.sh(&format!("ls '{}'/venv/lib/*/site-packages/{pattern}", tools().display()))?;
+        files.lines().try_for_each(|file| self.make_private(file.as_ref()))?;
+        Ok(self)
+    }
+
     /// The command line for a private copy of one build of the Go workloads.
     pub fn go(&self, build: &str, scenario: &str) -> Result<Vec<String>> {
         let copy = self.path(&format!("go-{build}"));
         if !copy.exists() {
             fs::copy(tools().join("go-workloads").join(build), &copy).context("it is not built")?;
         }
-        Ok([copy.display().to_string()].into_iter().chain(scenario.split(' ').map(str::to_owned)).collect())
+        Ok([copy.display().to_string()]
+            .into_iter()
+            .chain(scenario.split(' ').map(str::to_owned))
+            .collect())
     }
 
     /// HTTP/2, downloads and a forward proxy, in front of the model server. Its program is a copy
@@ -86,7 +98,9 @@ impl Sandbox {
     /// Starts a server that does not say when it is ready, and waits until it listens.
     pub fn serve_on(&self, port: u16, line: &[impl AsRef<OsStr>]) -> Result<Program> {
         let server = self.start(line)?;
-        wait_until("the server listens", || Ok(std::net::TcpStream::connect(("127.0.0.1", port)).ok()))?;
+        wait_until("the server listens", || {
+            Ok(std::net::TcpStream::connect(("127.0.0.1", port)).ok())
+        })?;
         Ok(server)
     }
 

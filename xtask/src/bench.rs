@@ -6,7 +6,7 @@ use std::{env, fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
-use pathprobe_testbed::{Sandbox, built, script, wait_until};
+use pathprobe_testbed::{Sandbox, built, script, tools, wait_until};
 use serde_json::Value;
 
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
     shell::{Run, as_root, cargo, say},
 };
 
+const EVENT: &str = r#"data: {"id":"chatcmpl-bench","object":"chat.completion.chunk","created":1,"model":"m","choices":[{"index":0,"delta":{"content":" token"},"logprobs":null,"finish_reason":null}]}"#;
 const MAX_SHARE_OF_BPFTRACE: f64 = 0.25;
 const MAX_TRACKED_NS: f64 = 100.0;
 const MAX_OTHER_NS: f64 = 25.0;
@@ -33,13 +34,20 @@ pub struct Options {
 /// The workload's own clocks, in microseconds for each token.
 struct Stream {
     wall: f64,
-    cpu: f64,
+    /// Only Python's workload reports it.
+    cpu: Option<f64>,
 }
 
 struct Round {
     bare: Stream,
     bpftrace: Stream,
-    recorded: Stream,
+    recorded: Recorded,
+    /// Node's and Go's streams, bare and recorded.
+    others: Vec<(Stream, Recorded)>,
+}
+
+struct Recorded {
+    stream: Stream,
     starting_cpu_ms: f64,
     own_cpu_us: f64,
     own_memory_mib: f64,
@@ -50,6 +58,8 @@ pub fn run(options: &Options) -> Result<()> {
     if !options.as_root {
         setup::programs(&[setup::SANDBOX, &[("bpftrace", "bpftrace")]].concat())?;
         setup::python()?;
+        setup::node()?;
+        setup::go_workloads()?;
         setup::build()?;
         cargo().arg("build").args(setup::PACKAGES).args(["--example", "tc_cost"]).run()?;
         let settings =
@@ -60,7 +70,7 @@ pub fn run(options: &Options) -> Result<()> {
             .run();
     }
 
-    let sandbox = Sandbox::enter()?;
+    let sandbox = Sandbox::enter()?.with_node()?;
     sandbox
         .sh("mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug")?;
     let library = libssl(&sandbox)?;
@@ -91,9 +101,11 @@ fn libssl(sandbox: &Sandbox) -> Result<PathBuf> {
 }
 
 fn round(sandbox: &Sandbox, library: &std::path::Path, tokens: u64) -> Result<Round> {
-    let workload = script(&format!("tokens.py {tokens}"));
-    let stream = || stream_of(&sandbox.start(&workload)?.finish()?.succeeded()?.stdout);
-    let bare = stream()?;
+    let [python, node, go] =
+        [script("tokens.py"), script("tokens.cjs"), sandbox.go(go_build(), "tokens")?]
+            .map(|line| [line, vec![tokens.to_string(), EVENT.to_owned()]].concat());
+    let stream = |line: &[String]| stream_of(&sandbox.start(line)?.finish()?.succeeded()?.stdout);
+    let bare = stream(&python)?;
 
     let probes = ["uprobe", "uretprobe"].into_iter().flat_map(|kind| {
         ["read", "write"].map(|call| {
@@ -105,7 +117,7 @@ fn round(sandbox: &Sandbox, library: &std::path::Path, tokens: u64) -> Result<Ro
         + r#"interval:ms:500 /!@said/ { @said = 1; printf("ready\n"); }"#;
     let mut tracer = sandbox.start(&["bpftrace", "-B", "line", "-e", &program])?;
     while tracer.line()? != "ready" {}
-    let bpftrace = stream()?;
+    let bpftrace = stream(&python)?;
     tracer.signal(Signal::SIGINT)?;
     let counts = tracer.finish()?.stdout;
     let hits = counts
@@ -117,11 +129,22 @@ fn round(sandbox: &Sandbox, library: &std::path::Path, tokens: u64) -> Result<Ro
         "bpftrace did not see every call:\n{counts}"
     );
 
-    let mut recorder = sandbox.start_recording(&["--content", "full"], &workload)?;
+    let recorded = record(sandbox, &python, tokens)?;
+    let others = [node, go].map(|line| Ok((stream(&line)?, record(sandbox, &line, tokens)?)));
+    Ok(Round { bare, bpftrace, recorded, others: others.into_iter().collect::<Result<_>>()? })
+}
+
+/// The latest Go that the tests have installed.
+fn go_build() -> &'static str {
+    if tools().join("go-workloads/conda-plain").exists() { "conda-plain" } else { "debian-plain" }
+}
+
+fn record(sandbox: &Sandbox, workload: &[String], tokens: u64) -> Result<Recorded> {
+    let mut recorder = sandbox.start_recording(&["--content", "full"], workload)?;
     recorder.program.until_waiting()?;
     let (starting_cpu_seconds, _) = usage(recorder.program.pid())?;
     recorder.program.nudge()?;
-    let recorded = stream_of(&recorder.program.line()?)?;
+    let stream = stream_of(&recorder.program.line()?)?;
     wait_until("both views of the call are stored", || {
         Ok((sandbox.status()?["steps"].as_u64() >= Some(2)).then_some(()))
     })?;
@@ -131,10 +154,8 @@ fn round(sandbox: &Sandbox, library: &std::path::Path, tokens: u64) -> Result<Ro
         step["llm"]["output_text"].as_str().map_or(0, |text| text.matches(" token").count() as u64)
     };
     let lost_tokens = (2 * tokens).abs_diff(recording.steps().iter().map(whole).sum());
-    Ok(Round {
-        bare,
-        bpftrace,
-        recorded,
+    Ok(Recorded {
+        stream,
         starting_cpu_ms: starting_cpu_seconds * 1e3,
         own_cpu_us: (cpu_seconds - starting_cpu_seconds) * 1e6 / (2 * tokens) as f64,
         own_memory_mib,
@@ -144,8 +165,8 @@ fn round(sandbox: &Sandbox, library: &std::path::Path, tokens: u64) -> Result<Ro
 
 fn stream_of(output: &str) -> Result<Stream> {
     let report: Value = serde_json::from_str(output.lines().last().unwrap_or_default())?;
-    let figure = |name: &str| report[name].as_f64().context("the workload gave no time");
-    Ok(Stream { wall: figure("wall_us")?, cpu: figure("cpu_us")? })
+    let wall = report["wall_us"].as_f64().context("the workload gave no time")?;
+    Ok(Stream { wall, cpu: report["cpu_us"].as_f64() })
 }
 
 /// A process's CPU seconds so far, and its peak resident memory in MiB.
@@ -164,7 +185,7 @@ fn report_tokens(rounds: &[Round], tokens: u64) -> bool {
     };
     println!(
         "\n{:<52}{:>8}  (lowest to highest of {} rounds)",
-        "A token: one SSL_write and one SSL_read",
+        "A token: one TLS write and one read, in Python",
         "median",
         rounds.len()
     );
@@ -172,16 +193,40 @@ fn report_tokens(rounds: &[Round], tokens: u64) -> bool {
     row("added by bpftrace's count-only probes, µs", &|round| {
         round.bpftrace.wall - round.bare.wall
     });
-    row("added by pathprobe record, µs", &|round| round.recorded.wall - round.bare.wall);
-    row("  of which the workload's own CPU, µs", &|round| round.recorded.cpu - round.bare.cpu);
-    let share = row("pathprobe ÷ bpftrace", &|round| {
-        (round.recorded.wall - round.bare.wall) / (round.bpftrace.wall - round.bare.wall)
+    row("added by pathprobe record, µs", &|round| round.recorded.stream.wall - round.bare.wall);
+    row("  of which the workload's own CPU, µs", &|round| {
+        round
+            .recorded
+            .stream
+            .cpu
+            .zip(round.bare.cpu)
+            .map_or(f64::NAN, |(recorded, bare)| recorded - bare)
     });
-    row("pathprobe's CPU to start, ms", &|round| round.starting_cpu_ms);
-    row("pathprobe's CPU for each token event, ring to store, µs", &|round| round.own_cpu_us);
-    row("pathprobe's peak memory, with the ring twice, MiB", &|round| round.own_memory_mib);
-    let lost: u64 = rounds.iter().map(|round| round.lost_tokens).sum();
-    let seen = 2 * tokens * rounds.len() as u64;
+    let share = row("pathprobe ÷ bpftrace", &|round| {
+        (round.recorded.stream.wall - round.bare.wall) / (round.bpftrace.wall - round.bare.wall)
+    });
+    row("pathprobe's CPU to start, ms", &|round| round.recorded.starting_cpu_ms);
+    row("pathprobe's CPU for each token event, ring to store, µs", &|round| {
+        round.recorded.own_cpu_us
+    });
+    row("pathprobe's peak memory, with the ring twice, MiB", &|round| {
+        round.recorded.own_memory_mib
+    });
+    for (index, runtime) in ["Node", "Go"].into_iter().enumerate() {
+        row(&format!("{runtime}, bare, µs"), &|round| round.others[index].0.wall);
+        row("  added by pathprobe record, µs", &|round| {
+            round.others[index].1.stream.wall - round.others[index].0.wall
+        });
+    }
+    let all = || {
+        rounds.iter().flat_map(|round| {
+            round.others.iter().map(|(_, recorded)| recorded).chain([&round.recorded])
+        })
+    };
+    let (lost, seen) = (
+        all().map(|recorded| recorded.lost_tokens).sum::<u64>(),
+        2 * tokens * all().count() as u64,
+    );
     verdict(
         &format!("adds at most {MAX_SHARE_OF_BPFTRACE} of what bpftrace adds"),
         share <= MAX_SHARE_OF_BPFTRACE,

@@ -107,7 +107,9 @@ fn core_source() -> Result<PathBuf> {
     }
     if find("micromamba").is_some() {
         let directory = tools().join("rust-src");
-        once(&directory, RUST, || crate::setup::conda(&directory, &format!("--no-deps rust-src={RUST}")))?;
+        once(&directory, RUST, || {
+            crate::setup::conda(&directory, &format!("--no-deps rust-src={RUST}"))
+        })?;
         return Ok(directory.join(LIBRARY));
     }
     say("installing Rust's source with rustup");

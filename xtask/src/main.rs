@@ -6,6 +6,7 @@
 mod bench;
 mod demo;
 mod ebpf;
+mod fuzz;
 mod setup;
 mod shell;
 mod test;
@@ -24,6 +25,8 @@ enum Task {
     Test(test::Options),
     /// Measure what recording costs, beside bpftrace, and check the targets
     Bench(bench::Options),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Options),
     /// Rebuild the prebuilt kernel programs
     Ebpf(ebpf::Options),
     /// Run a command as root in a guest, which sees this machine's files read-only
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         Task::Demo(options) => demo::run(&options),
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Fuzz(options) => fuzz::run(&options),
         Task::Ebpf(options) => ebpf::run(&options),
         Task::Vm(options) => vm::run(&options),
         Task::Lint => test::lint(),

@@ -118,19 +118,30 @@ pub fn go_workloads() -> Result<()> {
     ];
     programs(&[("go", "golang-go")])?;
     let compilers = [("debian", find("go")), ("conda", Some(tools().join("go/go/bin/go")))];
-    let compilers: Vec<_> = compilers.into_iter().filter_map(|(name, go)| Some((name, go.filter(|go| go.exists())?))).collect();
-    let sources = ["main", "client", "gateway"].map(|name| fs::read_to_string(workload(&format!("go/{name}.go"))));
-    let recipe = format!("{compilers:?}{builds:?}{}", sources.into_iter().collect::<Result<String, _>>()?);
+    let compilers: Vec<_> = compilers
+        .into_iter()
+        .filter_map(|(name, go)| Some((name, go.filter(|go| go.exists())?)))
+        .collect();
+    let sources = ["main", "client", "gateway"]
+        .map(|name| fs::read_to_string(workload(&format!("go/{name}.go"))));
+    let recipe =
+        format!("{compilers:?}{builds:?}{}", sources.into_iter().collect::<Result<String, _>>()?);
     let directory = tools().join("go-workloads");
     once(&directory, &recipe, || {
         say("building the Go workloads");
-        for ((name, go), (build, flags)) in compilers.iter().flat_map(|compiler| builds.map(|build| (compiler, build))) {
+        for ((name, go), (build, flags)) in
+            compilers.iter().flat_map(|compiler| builds.map(|build| (compiler, build)))
+        {
             Command::new(go)
                 .args(["build", "-buildvcs=false", "-o"])
                 .arg(directory.join(format!("{name}-{build}")))
                 .args(flags)
                 .current_dir(workload("go"))
-                .envs([("GOTOOLCHAIN", "local"), ("CC", "cc"), ("CGO_ENABLED", if build == "cgo" { "1" } else { "0" })])
+                .envs([
+                    ("GOTOOLCHAIN", "local"),
+                    ("CC", "cc"),
+                    ("CGO_ENABLED", if build == "cgo" { "1" } else { "0" }),
+                ])
                 .env("GOCACHE", tools().join("go-cache"))
                 .run()?;
         }

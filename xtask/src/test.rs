@@ -114,7 +114,10 @@ pub fn run(options: &Options) -> Result<()> {
         .chain(options.filter.as_deref())
         .collect();
     if !has_conda {
-        tally.skip(Command::new(&binary).arg(NEEDS_CONDA), "micromamba is not there to install their programs")?;
+        tally.skip(
+            Command::new(&binary).arg(NEEDS_CONDA),
+            "micromamba is not there to install their programs",
+        )?;
         arguments.extend(["--skip", NEEDS_CONDA]);
     }
     let mut all_in_guests = options.full || options.filter.is_some();
@@ -164,7 +167,15 @@ pub fn lint() -> Result<()> {
     cargo().args(["fmt", "--check", "--manifest-path", "probe-ebpf/Cargo.toml"]).run()?;
     ebpf::run(&ebpf::Options { check: true })?;
     cargo()
-        .args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-Dwarnings"])
+        .args([
+            "clippy",
+            "--locked",
+            "--workspace",
+            "--all-targets",
+            "--all-features",
+            "--",
+            "-Dwarnings",
+        ])
         .run()?;
     let ruff = || {
         let mut command = Command::new(tools().join("venv/bin/ruff"));

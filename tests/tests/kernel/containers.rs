@@ -27,7 +27,10 @@ fn start_container(sandbox: &Sandbox, cgroup: &Cgroup, name: u32) -> Result<Prog
     let container = sandbox.start(&cgroup.running(line.map(str::to_owned).to_vec()))?;
     wait_until("curl has loaded", || {
         let pids = fs::read_to_string(cgroup.0.join("cgroup.procs"))?;
-        let has_loaded = |pid| fs::read_to_string(format!("/proc/{pid}/maps")).is_ok_and(|maps| maps.contains("libssl"));
+        let has_loaded = |pid| {
+            fs::read_to_string(format!("/proc/{pid}/maps"))
+                .is_ok_and(|maps| maps.contains("libssl"))
+        };
         Ok(pids.lines().any(has_loaded).then_some(()))
     })?;
     Ok(container)
@@ -43,7 +46,8 @@ fn containers_on_one_image_keep_their_identities_and_each_call_is_seen_once() ->
     let pod = own.child(&format!("kubepods-burstable-pod{}.slice", POD.replace('-', "_")))?;
     let scope = |number| pod.child(&format!("cri-containerd-{}.scope", container_id(number)));
     let (first, second) = (scope(1)?, scope(2)?);
-    let (one, two) = (start_container(&sandbox, &first, 1)?, start_container(&sandbox, &second, 2)?);
+    let (one, two) =
+        (start_container(&sandbox, &first, 1)?, start_container(&sandbox, &second, 2)?);
     let recorder = sandbox.attach(&["--cgroup", &pod.0.to_string_lossy()])?;
     let mut answers = vec![one.finish()?.json()?];
     drop(first);
@@ -54,7 +58,10 @@ fn containers_on_one_image_keep_their_identities_and_each_call_is_seen_once() ->
 
     assert_eq!((recording.steps().len(), &recording.status["lost_events"]), (3, &json!(0)));
     for ((step, answer), number) in recording.steps().into_iter().zip(&answers).zip(1..) {
-        let found = pick(step, "/llm/response_id /complete /process/container_id /process/pod_uid /process/service");
+        let found = pick(
+            step,
+            "/llm/response_id /complete /process/container_id /process/pod_uid /process/service",
+        );
         assert_eq!(found, json!([answer["id"], true, container_id(number), POD, "curl"]));
         assert!(step["process"]["pid"] != 1 && ports(step) == ports_in_id(step));
     }
@@ -94,7 +101,10 @@ fn a_container_is_found_by_its_id_or_its_name_and_its_neighbour_is_not_read() ->
         assert_eq!(whole_call(&recording.steps(), &reports[0])["process"]["container_id"], id);
     }
     let missing = sandbox.pathprobe(&["record", "--container", "no-such-container"])?;
-    assert!(missing.status.code() == Some(1) && missing.stderr.contains("docker ps"), "{missing:?}");
+    assert!(
+        missing.status.code() == Some(1) && missing.stderr.contains("docker ps"),
+        "{missing:?}"
+    );
     Ok(())
 }
 
@@ -123,7 +133,10 @@ fn a_unit_is_followed_across_a_restart() -> Result<()> {
     let recording = recorder.interrupt()?;
     for report in [before, after] {
         let step = whole_call(&recording.steps(), &report);
-        assert_eq!((ports(step), text(&step["process"]["unit"])), (ports_in_id(step), &*format!("{name}.service")));
+        assert_eq!(
+            (ports(step), text(&step["process"]["unit"])),
+            (ports_in_id(step), &*format!("{name}.service"))
+        );
     }
     Ok(())
 }
@@ -137,8 +150,10 @@ fn a_library_that_is_replaced_under_a_running_client_is_read_in_both_versions() 
     let install = "mkdir -p 'my libs'; cp $(ldconfig -p | awk '/libssl.so.3 .*x86-64/ { print $NF; exit }') new
                    mv new 'my libs/libssl.so.3'";
     let start = || -> Result<Program> {
-        let preload = ["env".to_owned(), format!("LD_LIBRARY_PATH={}", sandbox.path("my libs").display())];
-        let mut client = sandbox.start(&cgroup.running([&preload, &script("calls.py when_asked")[..]].concat()))?;
+        let preload =
+            ["env".to_owned(), format!("LD_LIBRARY_PATH={}", sandbox.path("my libs").display())];
+        let mut client = sandbox
+            .start(&cgroup.running([&preload, &script("calls.py when_asked")[..]].concat()))?;
         client.until_waiting().map(|()| client)
     };
     sandbox.sh(install)?;
@@ -152,7 +167,10 @@ fn a_library_that_is_replaced_under_a_running_client_is_read_in_both_versions() 
     assert_eq!(recording.steps().len(), 2);
     reports.iter().for_each(|report| _ = whole_call(&model_calls(&recording, "client"), report));
     let paths = pick(&recording.status, "/libraries/0/path /libraries/1/path");
-    assert!(text(&paths[0]).ends_with("my libs/libssl.so.3 (deleted)") && text(&paths[1]).ends_with("my libs/libssl.so.3"));
+    assert!(
+        text(&paths[0]).ends_with("my libs/libssl.so.3 (deleted)")
+            && text(&paths[1]).ends_with("my libs/libssl.so.3")
+    );
     Ok(())
 }
 
@@ -163,9 +181,14 @@ fn a_socket_in_another_network_namespace_has_its_inbound_gaps() -> Result<()> {
     let link = Link::new(&sandbox)?;
     link.lose(Way::Out, "meta length > 200", 10)?;
     let _server = sandbox.model_server()?;
-    let recording = sandbox.record(&[], &link.on_far_host(script("calls.py once 192.0.2.2 60 10 plain")))?;
+    let recording =
+        sandbox.record(&[], &link.on_far_host(script("calls.py once 192.0.2.2 60 10 plain")))?;
     let (_, step) = check_calls(&recording, 1)[0];
     let gaps = number(&step["tcp"]["inbound_gaps"]);
-    assert!((1.0..=link.dropped()?[0] as f64).contains(&gaps) && number(&step["tcp"]["jitter_ms"]) > 0.0, "{step}");
+    assert!(
+        (1.0..=link.dropped()?[0] as f64).contains(&gaps)
+            && number(&step["tcp"]["jitter_ms"]) > 0.0,
+        "{step}"
+    );
     Ok(())
 }

@@ -14,7 +14,10 @@ fn commands_have_their_arguments_status_and_duration_and_join_the_call_that_aske
     let recording = sandbox.record(&[], &script("calls.py commands"))?;
     let steps = recording.steps_of("exec");
     let (long, others) = steps.split_last().unwrap();
-    let found: Value = others.iter().map(|step| pick(step, "/exec/arguments /exec/exit_code /exec/signal /outcome")).collect();
+    let found: Value = others
+        .iter()
+        .map(|step| pick(step, "/exec/arguments /exec/exit_code /exec/signal /outcome"))
+        .collect();
     // What `timeout` starts is part of it.
     let expected = json!([
         [["/bin/sh", "-c", "echo first; sleep 0.2; /bin/true"], 0, null, "ok"],
@@ -22,11 +25,22 @@ fn commands_have_their_arguments_status_and_duration_and_join_the_call_that_aske
         [["/bin/true"], 0, null, "ok"],
         [["sh", "-c", "exit 3"], 3, null, "error"],
         [["sh", "-c", "kill -TERM $$"], null, 15, "error"],
-        [["timeout", "5", "env", "true", "--api-key", "[REDACTED]", "-u", "me:[REDACTED]"], 0, null, "ok"],
+        [
+            ["timeout", "5", "env", "true", "--api-key", "[REDACTED]", "-u", "me:[REDACTED]"],
+            0,
+            null,
+            "ok"
+        ],
     ]);
     assert_eq!(found, expected);
-    assert_eq!(pick(long, "/exec/arguments/3000 /exec/arguments_truncated"), json!(["long word", true]));
-    assert!(steps.iter().all(|step| step["agent"] == "calls.py") && number(&steps[1]["duration_ms"]) >= 200.0);
+    assert_eq!(
+        pick(long, "/exec/arguments/3000 /exec/arguments_truncated"),
+        json!(["long word", true])
+    );
+    assert!(
+        steps.iter().all(|step| step["agent"] == "calls.py")
+            && number(&steps[1]["duration_ms"]) >= 200.0
+    );
 
     let edge = |from: &Value, to: &Value, evidence| json!({"from": from["id"], "to": to["id"], "evidence": evidence});
     let edges = recording.pathways[0]["edges"].as_array().unwrap();

@@ -100,7 +100,9 @@ fn pick(value: &Value, pointers: &str) -> Value {
 #[track_caller]
 fn library<'a>(recording: &'a Recording, name: &str) -> &'a Value {
     let all = recording.status["libraries"].as_array().unwrap();
-    all.iter().find(|found| text(&found["path"]).contains(name)).unwrap_or_else(|| panic!("{all:?}"))
+    all.iter()
+        .find(|found| text(&found["path"]).contains(name))
+        .unwrap_or_else(|| panic!("{all:?}"))
 }
 
 fn feature<'a>(status: &'a Value, name: &str) -> &'a Value {

@@ -13,7 +13,9 @@ fn replies_with_one_id_find_their_own_requests_and_an_orphan_is_kept() -> Result
     let recording = sandbox.record(&[], &script("pipes.py client"))?;
     for side in ["client", "server"] {
         let steps = recording.steps_of("mcp").into_iter().filter(|step| step["side"] == side);
-        let mut found: Vec<Value> = steps.map(|step| pick(step, "/mcp/name /mcp/id /mcp/result_text /incomplete_reasons")).collect();
+        let mut found: Vec<Value> = steps
+            .map(|step| pick(step, "/mcp/name /mcp/id /mcp/result_text /incomplete_reasons"))
+            .collect();
         found.sort_by_key(Value::to_string);
         let expected = json!([
             ["by_pipe", 1, "pipe has 9107", []],

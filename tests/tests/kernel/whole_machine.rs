@@ -16,11 +16,14 @@ fn the_host_scope_has_both_ends_of_processes_that_nobody_named() -> Result<()> {
     let sandbox = enter_in_guest()?;
     let _server = sandbox.model_server()?;
     let recorder = sandbox.attach(&["--host"])?;
-    let reports = sandbox.start(&script("calls.py every_form"))?.finish()?.succeeded()?.json_lines();
+    let reports =
+        sandbox.start(&script("calls.py every_form"))?.finish()?.succeeded()?.json_lines();
     let recording = recorder.interrupt()?;
     assert_eq!(recording.pathways.len(), 8);
     for side in ["client", "server"] {
-        reports[..8].iter().for_each(|report| _ = whole_call(&model_calls(&recording, side), report));
+        reports[..8]
+            .iter()
+            .for_each(|report| _ = whole_call(&model_calls(&recording, side), report));
     }
     Ok(())
 }

@@ -17,6 +17,9 @@ const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ash", "ksh", "fish"];
 const INTERPRETERS: [&str; 9] =
     ["python", "pypy", "node", "nodejs", "bun", "deno", "ruby", "perl", "java"];
 const SCRIPT_ENDINGS: [&str; 8] = [".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jar"];
+/// What Python's own library runs to learn about its host, as model SDKs have it do on each start.
+const HOST_QUESTIONS: [[&str; 2]; 4] =
+    [["uname", "-p"], ["uname", "-rs"], ["lsb_release", "-a"], ["/sbin/ldconfig", "-p"]];
 /// Only lost exits can fill the table.
 const MAX_PROCESSES: usize = 1 << 18;
 
@@ -136,6 +139,12 @@ impl Started {
     /// `None` unless an agent started it. With no `status`, the recording ended first.
     pub fn into_step(mut self, end: BootTime, status: Option<u32>) -> Option<Observed> {
         let starter = Some(self.starter.process).filter(|starter| starter.may_be_agent.get())?;
+        let arguments = self.command.arguments.as_deref().unwrap_or_default();
+        if self.starter.shell.is_none()
+            && HOST_QUESTIONS.iter().any(|question| arguments == question)
+        {
+            return None;
+        }
         let mut step = Step {
             id: self.id,
             kind: Kind::Exec,

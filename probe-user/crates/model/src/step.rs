@@ -54,7 +54,8 @@ impl Step {
 
     /// Whether it is a model call that generates, as one for embeddings does not.
     pub fn is_generation(&self) -> bool {
-        self.llm.as_ref().is_some_and(|llm| llm.operation != Operation::Embeddings)
+        self.kind == Kind::Llm
+            && self.llm.as_ref().is_none_or(|llm| llm.operation != Operation::Embeddings)
     }
 }
 

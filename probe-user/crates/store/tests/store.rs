@@ -4,7 +4,8 @@ use std::{fs, path::Path};
 
 use jiff::Timestamp;
 use pathprobe_model::{
-    Anchor, BootTime, Edge, Evidence, Id, Llm, Message, Observed, Run, Span, Status, Step, ToolCall,
+    Anchor, BootTime, Command, Edge, Evidence, Id, Llm, Message, Observed, Run, Span, Status, Step,
+    ToolCall,
 };
 use pathprobe_store::{Content, Error, Scrubber, Store};
 use serde_json::json;
@@ -178,4 +179,42 @@ fn tool_arguments_are_scrubbed_by_name_and_by_value() {
     let expected =
         json!({"login": {"password": "[REDACTED]", "user": "ann"}, "notes": ["key [REDACTED]"]});
     assert_eq!(observed.step.llm.unwrap().tool_calls[0].arguments, expected);
+}
+
+#[test]
+fn a_command_line_loses_its_secrets_and_keeps_the_rest() {
+    let scrubbed = |line: &str| {
+        let exec = Command {
+            arguments: Some(line.split('|').map(str::to_owned).collect()),
+            ..Command::default()
+        };
+        let mut observed =
+            Observed { step: Step { exec: Some(exec), ..Step::default() }, ..Observed::default() };
+        Scrubber::new(Vec::new(), []).step(&mut observed);
+        observed.step.exec.unwrap().arguments.unwrap().join("|").replace("[REDACTED]", "#")
+    };
+    for (line, expected) in [
+        (
+            "curl|-u|me:pw|-H|Authorization: Bearer abc123def456|-H|Cookie: a=b; c=d",
+            "curl|-u|me:#|-H|Authorization: Bearer #|-H|Cookie: #",
+        ),
+        (
+            "tool|--token|plain words|--password=pw|--verbose",
+            "tool|--token|#|--password=#|--verbose",
+        ),
+        (
+            "sh|-c|mysql -h db -ppw shop && sshpass -p 'a b' ssh -p 22 h",
+            "sh|-c|mysql -h db -p# shop && sshpass -p # ssh -p 22 h",
+        ),
+        (
+            "env|SIGNING_KEY=abc|psql|postgres://me:pw@db",
+            "env|SIGNING_KEY=#|psql|postgres://me:#@db",
+        ),
+        (
+            "git|log|-p|--max-tokens|5||--no-password|-v",
+            "git|log|-p|--max-tokens|5||--no-password|-v",
+        ),
+    ] {
+        assert_eq!(scrubbed(line), expected);
+    }
 }

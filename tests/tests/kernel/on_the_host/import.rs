@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, fs};
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
-use pathprobe_testbed::{FAR, FAR_V6, Link, NEAR_INTERFACE, Recording, Sandbox, Way, script, wait_until};
+use pathprobe_testbed::{
+    FAR, FAR_V6, Link, NEAR_INTERFACE, Recording, Sandbox, Way, script, wait_until,
+};
 use serde_json::{Value, json};
 
 use crate::{number, pick, port, sum, text, whole_call};
@@ -18,18 +20,36 @@ fn capture(sandbox: &Sandbox) -> Result<Vec<Value>> {
     link.lose(Way::Out, "meta length > 200", 7)?;
     let _server = link.serve(script("server.py"))?;
     let mut captures = Vec::new();
-    for (name, interface, kind) in [("ethernet", NEAR_INTERFACE, "EN10MB"), ("cooked1", "any", "LINUX_SLL"), ("cooked2", "any", "LINUX_SLL2")] {
-        let line = format!("exec tcpdump -Z root -U --immediate-mode -B 65536 -i {interface} -y {kind} -w - > {name}.pcap");
+    for (name, interface, kind) in [
+        ("ethernet", NEAR_INTERFACE, "EN10MB"),
+        ("cooked1", "any", "LINUX_SLL"),
+        ("cooked2", "any", "LINUX_SLL2"),
+    ] {
+        let line = format!(
+            "exec tcpdump -Z root -U --immediate-mode -B 65536 -i {interface} -y {kind} -w - ip or ip6 > {name}.pcap"
+        );
         captures.push(sandbox.start(&["sh", "-c", &line])?);
     }
     captures.iter_mut().try_for_each(|capture| capture.until_logged("listening on"))?;
     let mut reports = Vec::new();
-    for scenario in [format!("every_form {FAR}"), format!("once {FAR_V6} 80 2 plain"), format!("large 300000 plain {FAR}")] {
-        reports.extend(sandbox.start(&script(&format!("calls.py {scenario}")))?.finish()?.succeeded()?.json_lines());
+    for scenario in [
+        format!("every_form {FAR}"),
+        format!("once {FAR_V6} 80 2 plain"),
+        format!("large 300000 plain {FAR}"),
+    ] {
+        reports.extend(
+            sandbox
+                .start(&script(&format!("calls.py {scenario}")))?
+                .finish()?
+                .succeeded()?
+                .json_lines(),
+        );
     }
     // Once this has been written, so has all before it.
     sandbox.sh(&format!("bash -c 'echo the-last-packet > /dev/udp/{FAR}/9'"))?;
-    wait_until("every file is whole", || Ok(sandbox.sh("grep -l the-last-packet *.pcap | wc -l")?.starts_with('3').then_some(())))?;
+    wait_until("every file is whole", || {
+        Ok(sandbox.sh("grep -l the-last-packet *.pcap | wc -l")?.starts_with('3').then_some(()))
+    })?;
     for capture in captures {
         capture.signal(Signal::SIGINT)?;
         capture.finish()?.succeeded()?;
@@ -43,12 +63,21 @@ fn import(sandbox: &Sandbox, file: &str) -> Result<Recording> {
     if !sandbox.path("pathprobe").exists() {
         fs::copy(pathprobe_testbed::built("pathprobe"), sandbox.path("pathprobe"))?;
     }
-    Recording::read(sandbox, sandbox.start(&[&NOBODY[..], &["./pathprobe", "import", file]].concat())?.finish()?.succeeded()?)
+    Recording::read(
+        sandbox,
+        sandbox
+            .start(&[&NOBODY[..], &["./pathprobe", "import", file]].concat())?
+            .finish()?
+            .succeeded()?,
+    )
 }
 
 fn tshark(sandbox: &Sandbox, file: &str, filter: &str, fields: &str) -> Result<Vec<String>> {
     let options = "-o tcp.reassemble_out_of_order:TRUE -T fields -E separator=/s";
-    let output = sandbox.sh(&format!("tshark -r {file} {options} -Y '{filter}' -e {}", fields.replace(' ', " -e ")))?;
+    let output = sandbox.sh(&format!(
+        "tshark -r {file} {options} -Y '{filter}' -e {}",
+        fields.replace(' ', " -e ")
+    ))?;
     Ok(output.lines().map(str::to_owned).collect())
 }
 
@@ -57,7 +86,10 @@ fn tshark(sandbox: &Sandbox, file: &str, filter: &str, fields: &str) -> Result<V
 fn every_format_gives_the_exchanges_and_the_retransmits_that_tshark_finds() -> Result<()> {
     let sandbox = Sandbox::enter()?;
     let reports = capture(&sandbox)?;
-    fs::write(sandbox.path("vlan.pcap"), with_vlan_tags(&fs::read(sandbox.path("ethernet.pcap"))?))?;
+    fs::write(
+        sandbox.path("vlan.pcap"),
+        with_vlan_tags(&fs::read(sandbox.path("ethernet.pcap"))?),
+    )?;
     sandbox.sh(
         "editcap -F pcapng ethernet.pcap next.pcapng; editcap -F nsecpcap ethernet.pcap nano.pcap
          editcap -F pcap -L -C 14 -T rawip ethernet.pcap raw.pcap; gzip -k ethernet.pcap next.pcapng; chmod a+r *.pcap*",
@@ -95,9 +127,14 @@ fn every_format_gives_the_exchanges_and_the_retransmits_that_tshark_finds() -> R
     for file in ["cut-ethernet.pcap", "cut-next.pcapng", "cut.gz"] {
         let recording = import(&sandbox, file)?;
         reports[..5].iter().for_each(|report| _ = whole_call(&recording.steps(), report));
-        assert!(recording.output.stderr.contains("ends within a packet"), "{file}: {}", recording.output.stderr);
+        assert!(
+            recording.output.stderr.contains("ends within a packet"),
+            "{file}: {}",
+            recording.output.stderr
+        );
     }
-    let (whole, headers) = (import(&sandbox, "ethernet.pcap")?, import(&sandbox, "headers.pcapng")?);
+    let (whole, headers) =
+        (import(&sandbox, "ethernet.pcap")?, import(&sandbox, "headers.pcapng")?);
     assert!(headers.output.stderr.contains("tcpdump -s 0") && headers.steps_of("tcp").len() >= 4);
     assert_eq!(sum(&headers.connections, "/retransmits"), sum(&whole.connections, "/retransmits"));
     Ok(())

@@ -1,28 +1,54 @@
 //! Each provider's SDK: a step says what the SDK itself parsed.
 
 use anyhow::Result;
-use pathprobe_testbed::{Sandbox, script};
+use pathprobe_testbed::script;
 use serde_json::{Value, json};
 
 use crate::{pick, text};
 
 fn check(sdk: &str, calls: usize) -> Result<()> {
-    let sandbox = Sandbox::enter()?;
+    let sandbox = super::sdk_sandbox()?;
     let _server = sandbox.serve(&script("provider_server.py"))?;
     let recording = sandbox.record(&[], &script(&format!("providers.py {sdk}")))?;
     let (reports, steps) = (recording.reports("provider"), recording.steps_of("llm"));
-    assert_eq!((reports.len(), steps.len()), (calls, calls));
+    assert_eq!((reports.len(), steps.len()), (calls, calls), "{steps:?}");
     for (report, step) in reports.iter().zip(steps) {
         let llm = &step["llm"];
-        let calls: Value = llm["tool_calls"].as_array().unwrap().iter().map(|call| pick(call, "/name /arguments")).collect();
-        let found = json!([pick(llm, "/provider /output_text /input_tokens /output_tokens /reasoning_text"), calls, step["error"]]);
-        assert_eq!(found, json!([pick(report, "/provider /text /tokens/0 /tokens/1 /thought"), report["calls"], report["error"]]), "{step}");
+        let calls: Value = llm["tool_calls"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|call| pick(call, "/name /arguments"))
+            .collect();
+        let found = json!([
+            pick(llm, "/provider /output_text /input_tokens /output_tokens /reasoning_text"),
+            calls,
+            step["error"]
+        ]);
+        assert_eq!(
+            found,
+            json!([
+                pick(report, "/provider /text /tokens/0 /tokens/1 /thought"),
+                report["calls"],
+                report["error"]
+            ]),
+            "{step}"
+        );
         assert_eq!(step["complete"], true, "{step}");
         assert!(["m", "models/m", "failing"].contains(&text(&llm["requested_model"])), "{step}");
 
         let input = llm["input"].as_array().unwrap();
-        let asked: String = input.iter().filter(|message| message["role"] == "user").map(|message| text(&message["content"])).collect();
-        assert!(asked.starts_with("Weather?") && (input.len() == 1 || input[0] == json!({"role": "system", "content": "Be brief."})), "{step}");
+        let asked: String = input
+            .iter()
+            .filter(|message| message["role"] == "user")
+            .map(|message| text(&message["content"]))
+            .collect();
+        assert!(
+            asked.starts_with("Weather?")
+                && (input.len() == 1
+                    || input[0] == json!({"role": "system", "content": "Be brief."})),
+            "{step}"
+        );
         if let Some(media_type) = report["picture"].as_str() {
             assert_eq!(asked, format!("Weather?[{media_type}{}", super::PICTURE));
         }
@@ -31,7 +57,10 @@ fn check(sdk: &str, calls: usize) -> Result<()> {
         }
     }
     for socket in recording.steps_of("http") {
-        assert_eq!(pick(socket, "/websocket/deflate /websocket/close_code /outcome"), json!([true, 1000, "ok"]));
+        assert_eq!(
+            pick(socket, "/websocket/deflate /websocket/close_code /outcome"),
+            json!([true, 1000, "ok"])
+        );
     }
     Ok(())
 }

@@ -4,7 +4,9 @@ use anyhow::Result;
 use pathprobe_testbed::{Sandbox, script, tools, workload};
 use serde_json::json;
 
-use crate::{check_calls, feature, go::check_build, library, pick, runtimes::check_each_function, text};
+use crate::{
+    check_calls, feature, go::check_build, library, pick, runtimes::check_each_function, text,
+};
 
 fn check_go(compiler: &str) -> Result<()> {
     let sandbox = Sandbox::enter()?;
@@ -68,9 +70,7 @@ fn an_environment_from_conda() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn a_library_bundled_in_a_wheel() -> Result<()> {
-    let sandbox = Sandbox::enter()?;
-    let bundled = sandbox.sh(&format!("ls '{}'/venv/lib/*/site-packages/pycurl.libs/libssl*", tools().display()))?;
-    sandbox.make_private(bundled.trim().as_ref())?;
+    let sandbox = Sandbox::enter()?.with_package("pycurl.libs/libssl*")?;
     let _server = sandbox.model_server()?;
     let recording = sandbox.record(&[], &script("calls.py bundled_curl"))?;
     check_calls(&recording, 1);
@@ -89,10 +89,13 @@ fn openssl_linked_into_a_python_binary() -> Result<()> {
            echo 'OPENSSL_3.0.0 { global: *; };' > versions
            cc -shared -o libssl.so.3 -Wl,--version-script=versions -x c /dev/null
            cc -no-pie -rdynamic -o python main.c -l:libpython3.11.a -Wl,--whole-archive -l:libssl.a \
-              -Wl,--no-whole-archive -lcrypto -lm -lz -lexpat"#,
+              -l:libcrypto.a -Wl,--no-whole-archive -lm -lz -lexpat"#,
     )?;
     let calls = workload("calls.py").display().to_string();
-    let recording = sandbox.record(&[], &["env", "LD_LIBRARY_PATH=.", "PYTHONHOME=/usr", "./python", &calls, "every_form"])?;
+    let recording = sandbox.record(
+        &[],
+        &["env", "LD_LIBRARY_PATH=.", "PYTHONHOME=/usr", "./python", &calls, "every_form"],
+    )?;
     check_calls(&recording, 8);
     assert_eq!(recording.status["libraries"].as_array().unwrap().len(), 1);
     assert_eq!(library(&recording, "/python")["stack"], "openssl");
@@ -120,7 +123,10 @@ fn an_exception_unwinds_through_a_probed_function() -> Result<()> {
     let sandbox = Sandbox::enter()?;
     let _server = sandbox.model_server()?;
     let source = workload("throwing.cpp");
-    sandbox.sh(&format!("for kind in -pie -shared; do c++ -fPIC $kind -o throwing$kind '{}' -lssl -lcrypto; done", source.display()))?;
+    sandbox.sh(&format!(
+        "for kind in -pie -shared; do c++ -fPIC $kind -o throwing$kind '{}' -lssl -lcrypto; done",
+        source.display()
+    ))?;
     // The plug-in is loaded after its host's libssl has been given a uretprobe.
     let [python, ..] = &script("calls.py")[..] else { unreachable!() };
     let host = "import ssl, ctypes; ctypes.CDLL('./throwing-shared').main()";

@@ -179,6 +179,10 @@ impl Exchange {
 
     /// `cut` is why the response's framing did not reach its end, if it did not.
     pub fn finish(mut self, cut: Option<Incomplete>, output: &mut Output) {
+        // An HTTP/2 client may leave once it has the announced length, before the frame that ends it.
+        let announced = self.response.as_ref().and_then(Head::content_length);
+        let cut =
+            cut.filter(|_| announced != Some(self.wire_bytes(Part::Response)) || self.is_grpc());
         let problem = self.read_rest(cut, output);
         // With part of the response unread, there is no telling that the server stopped early.
         if let Some(reason) = problem.filter(|_| !self.bodies[Part::Response as usize].damaged) {

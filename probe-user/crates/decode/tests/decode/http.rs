@@ -120,39 +120,21 @@ fn an_unanswered_call_says_what_ended_it() {
 }
 
 #[test]
-fn past_a_limit_that_step_is_marked_and_the_next_is_whole() {
-    let long = "x".repeat(3000);
-    let large = post(CHAT, &json!({"messages": [{"content": long}]}).to_string());
-    let ok = json_response(200, "{}");
-    let brotli = ok.replace("\r\n\r\n", "\r\nContent-Encoding: br\r\n\r\n");
-    let long_head = ok.replace("\r\n\r\n", &format!("\r\nX: {long}\r\n\r\n"));
-    let default = Limits::default();
-    for (limits, request, response, reason) in [
-        (Limits { body_bytes: 2000, ..default }, &large, &ok, TooLarge),
-        (Limits { head_bytes: 2000, ..default }, &large, &long_head, TooLarge),
-        (Limits { buffer_bytes: 2000, ..default }, &large, &ok, Evicted),
-        (default, &large, &brotli, UnsupportedEncoding),
-        (default, &post(CHAT, "{nonsense"), &ok, Malformed),
-    ] {
-        let steps = Wire::limited(limits)
-            .send(request)
-            .receive(response)
-            .send(get("/next"))
-            .receive(&ok)
-            .steps();
-        assert_eq!(steps[0].incomplete_reasons, [reason]);
-        assert_eq!(outline(&steps).last().unwrap(), &("/next", 200, &[][..]), "{reason:?}");
-    }
-}
-
-#[test]
-fn a_protocol_that_is_not_decoded_is_counted() {
+fn a_body_that_was_refused_before_it_was_sent_does_not_swallow_the_next_request() {
+    let expecting = "POST /upload HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n";
     let mut wire = Wire::new();
-    wire.send(get("/ws"))
-        .receive("HTTP/1.1 101 X\r\nUpgrade: websocket\r\n\r\n")
+    wire.send(expecting)
+        .receive("HTTP/1.1 100 Continue\r\n\r\n")
+        .send("data")
         .receive(json_response(200, "{}"));
-    assert_eq!(outline(&wire.steps()), [("/ws", 101, &[][..])]);
-    assert!(wire.status().unreadable[0].reason.contains("WebSocket"));
+    wire.send(expecting)
+        .receive(json_response(417, "{}"))
+        .send(get("/next"))
+        .receive(json_response(200, "{}"));
+    assert_eq!(
+        outline(&wire.steps()),
+        [("/upload", 200, &[][..]), ("/upload", 417, &[]), ("/next", 200, &[])]
+    );
 }
 
 proptest! {

@@ -1,9 +1,13 @@
 //! Bytes in, steps out, through the crate's public interface.
 
 mod http;
+mod http2;
+mod limits;
+mod mcp;
 mod outside_data;
 mod providers;
 mod sockets;
+mod websocket;
 
 use pathprobe_decode::{Decoded, Decoder, Limits};
 use pathprobe_model::{BootTime, Chunk, Direction, Event, Id, Llm, Source, Status, Step, Stream};
@@ -83,6 +87,17 @@ impl Wire {
     fn step(&mut self) -> Step {
         let [step] = self.steps().try_into().unwrap();
         step
+    }
+
+    /// The steps that are handed over a second from now, while the connection stays open.
+    fn steps_so_far(&mut self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        self.decoder.advance(BootTime(self.now + 1_000_000_000), &mut |decoded| {
+            if let Decoded::Step(observed) = decoded {
+                steps.push(observed.step);
+            }
+        });
+        steps
     }
 
     fn status(&self) -> Status {

@@ -206,7 +206,13 @@ fn an_answer_equals_its_copy_in_either_formats_history() {
     let blocks =
         json!([{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "On it."}, call]);
     let output = llm(&answered(MESSAGES, json!({"content": blocks}))).output().unwrap();
-    let result = Message { tool_call_id: Some("t".to_owned()), ..Message::new("tool", "7[image]") };
+    let result = Message {
+        tool_call_id: Some("t".to_owned()),
+        ..Message::new(
+            "tool",
+            "7[image, 3 bytes, sha256:709e80c88487a2411e1ee4dfb9f22a861492d20c4765150c0c794abd70f8147c]",
+        )
+    };
     let parts =
         json!([{"type": "text", "text": "7"}, {"type": "image", "source": {"data": "AAAA"}}]);
     let anthropic = json!({"system": [{"type": "text", "text": "Be."}], "messages": [
@@ -242,4 +248,69 @@ fn the_body_must_agree_with_the_path() {
         .receive(json_response(200, "{}"))
         .step();
     assert_eq!((step.kind, step.outcome), (Kind::Http, Outcome::Ok));
+}
+
+#[test]
+fn geminis_stream_may_be_one_json_array_and_its_enums_numbers() {
+    let part = |text, end: Value| json!({"candidates": [{"content": {"parts": [{"text": text}]}, "finishReason": end}]});
+    let body =
+        serde_json::to_string_pretty(&json!([part("a } \" ", Value::Null), part("b", json!(2))]))
+            .unwrap();
+    let mut wire = Wire::new();
+    wire.send(post(
+        "/v1beta/models/g:streamGenerateContent",
+        r#"{"contents": {"parts": {"text": "hi"}}}"#,
+    ));
+    json_response(200, &body).as_bytes().chunks(1).for_each(|byte| _ = wire.receive(byte));
+    let step = wire.step();
+    assert_eq!(
+        (llm(&step).output_text.as_deref(), llm(&step).content_events),
+        (Some("a } \" b"), Some(2))
+    );
+    assert!(step.is_complete() && llm(&step).hit_token_limit());
+}
+
+#[test]
+fn each_format_can_report_an_error_inside_a_200() {
+    let asked = r#"{"model": "m", "messages": [], "input": [], "contents": []}"#;
+    for (path, last, expected) in [
+        (
+            "/v1/responses",
+            json!({"type": "response.failed", "response": {"error": {"code": "server_error", "message": "no"}}}),
+            "server_error: no",
+        ),
+        ("/v1/responses", json!({"type": "error", "message": "no"}), "no"),
+        (
+            "/models/g:streamGenerateContent",
+            json!({"error": {"code": 503, "status": "UNAVAILABLE", "message": "no"}}),
+            "UNAVAILABLE: no",
+        ),
+        ("/api/chat", json!({"error": "out of memory"}), "out of memory"),
+        (
+            "/v2/chat",
+            json!({"type": "message-end", "delta": {"finish_reason": "ERROR"}}),
+            "the answer ended with ERROR",
+        ),
+    ] {
+        let step = Wire::new()
+            .send(post(path, asked))
+            .receive(STREAM_HEAD)
+            .receive(event(last))
+            .receive(chunk(""))
+            .step();
+        assert_eq!((step.error.as_deref(), step.is_complete()), (Some(expected), true), "{path}");
+    }
+}
+
+#[test]
+fn an_apps_own_route_is_not_taken_for_a_providers() {
+    for (path, body) in [
+        ("/api/chat", r#"{"messages": []}"#),
+        ("/v1/chat", r#"{"message": "hi"}"#),
+        ("/forms/1/responses", "{}"),
+        ("/lambda/invoke", "{}"),
+    ] {
+        let step = Wire::new().send(post(path, body)).receive(json_response(200, "{}")).step();
+        assert!(step.llm.is_none() && step.is_complete(), "{path}");
+    }
 }
