@@ -37,9 +37,6 @@ struct Payload<'a> {
 }
 
 impl Source for &Payload<'_> {
-    /// `GSO_MAX_SIZE`, rounded up.
-    const MAX: usize = 512 << 10;
-
     #[inline(always)]
     unsafe fn copy(self, skip: u64, to: *mut c_void, len: u32) -> bool {
         let offset = self.segment.header_len + skip as u32;

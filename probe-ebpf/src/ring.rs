@@ -4,7 +4,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::{
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
-    helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user},
+    helpers::generated::bpf_probe_read_user,
     macros::map,
     maps::{LruHashMap, PerCpuArray, RingBuf, ring_buf::RingBufEntry},
 };
@@ -28,13 +28,24 @@ const LARGE: usize = 16 << 10;
 /// Each class of chunk above `LARGE` is this many times the one below.
 const STEP: usize = 16;
 const HUGE: usize = LARGE * STEP;
-/// `STEP` of these, which is 64 MiB, and smaller ones, are the most that one call can deliver.
+/// One call can always deliver `STEP` of these, which is 64 MiB.
 const VAST: usize = HUGE * STEP;
+
+/// The most that segmentation offload puts in a packet, without BIG TCP and with it.
+const PACKET: usize = 64 << 10;
+const BIG_PACKET: usize = 512 << 10;
 
 /// Memory that stream bytes are copied from.
 pub trait Source: Copy {
-    /// The most that there can be at once. The verifier is spared the classes that are too large.
-    const MAX: usize;
+    /// Sends more than `LARGE` bytes, and returns how many went before the first failure.
+    #[inline(always)]
+    fn send_long(self, head: &Chunk, total: u64) -> u64 {
+        if total <= PACKET as u64 {
+            send_chunk::<Self, PACKET>(head, self, 0, total)
+        } else {
+            send_chunk::<Self, BIG_PACKET>(head, self, 0, total)
+        }
+    }
 
     /// Copies `len` bytes, starting `skip` bytes in.
     ///
@@ -56,7 +67,10 @@ pub trait Source: Copy {
 pub struct UserMemory(pub u64);
 
 impl Source for UserMemory {
-    const MAX: usize = usize::MAX;
+    #[inline(always)]
+    fn send_long(self, head: &Chunk, total: u64) -> u64 {
+        send_many(head, self, total)
+    }
 
     #[inline(always)]
     unsafe fn copy(self, skip: u64, to: *mut c_void, len: u32) -> bool {
@@ -109,7 +123,7 @@ pub fn send_bytes<S: Source>(head: &Chunk, source: S, total: u64) {
     let sent = if total <= LARGE as u64 {
         send_tail(head, source, 0, total)
     } else {
-        send_many(head, source, total)
+        source.send_long(head, total)
     };
     if sent < total {
         note_loss(head, head.offset + total, total - sent);
@@ -132,61 +146,39 @@ pub fn note_loss(head: &Chunk, end: u64, lost: u64) {
     count(counter::LOST_BYTES, lost);
 }
 
-/// Sends `len` bytes if one chunk can hold them, and returns whether they went.
-#[inline(always)]
-pub fn send_one<S: Source>(head: &Chunk, source: S, len: u64) -> bool {
-    let sent = match len {
-        ..=512 => send_chunk::<S, 512>(head, source, 0, len),
-        _ if len <= LARGE as u64 => send_chunk::<S, LARGE>(head, source, 0, len),
-        _ if len <= HUGE as u64 => send_chunk::<S, HUGE>(head, source, 0, len),
-        _ if len <= VAST as u64 => send_chunk::<S, VAST>(head, source, 0, len),
-        _ => 0,
-    };
-    sent != 0
-}
-
-/// Stops at the first failure, and returns how many bytes went before it.
 #[inline(never)]
-fn send_many<S: Source>(head: &Chunk, source: S, total: u64) -> u64 {
-    let (mut sent, total) = (0, forget(total));
-    let went = send_whole_chunks::<S, VAST>(head, source, &mut sent, total)
-        && send_whole_chunks::<S, HUGE>(head, source, &mut sent, total)
-        && send_whole_chunks::<S, LARGE>(head, source, &mut sent, total);
-    match total - sent {
-        rest if went && rest > LARGE as u64 => count(counter::RING_FULL, 1),
-        rest if went && rest > 0 => sent += send_tail(head, source, sent, rest),
-        _ => {}
+fn send_many(head: &Chunk, source: UserMemory, total: u64) -> u64 {
+    let mut sent = 0;
+    for _ in 0..3 * STEP {
+        // SAFETY: `head` is a reference.
+        let piece = unsafe { send_piece(head, source.0, sent, total - sent) };
+        sent += piece;
+        if piece == 0 || sent == total {
+            return sent;
+        }
     }
-    forget(sent)
+    count(counter::RING_FULL, 1);
+    sent
 }
 
-#[inline(always)]
-fn send_whole_chunks<S: Source, const N: usize>(
-    head: &Chunk,
-    source: S,
-    sent: &mut u64,
-    total: u64,
-) -> bool {
-    for _ in 0..STEP.min(S::MAX / N) {
-        if total - *sent < N as u64 {
-            break;
-        }
-        if send_chunk::<S, N>(head, source, *sent, N as u64) == 0 {
-            return false;
-        }
-        *sent = forget(*sent + N as u64);
+/// Sends the largest chunk that `left` bytes can fill, or else all of them. Returns how many went.
+///
+/// An exported function is verified once, by itself, and not again for each way of reaching it,
+/// which older kernels run out of steps for. Its arguments must be numbers, or pointers that it
+/// tests.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn send_piece(head: *const Chunk, address: u64, skip: u64, left: u64) -> u64 {
+    // SAFETY: the caller gives a valid pointer.
+    let Some(head) = (unsafe { head.as_ref() }) else {
+        return 0;
+    };
+    let source = UserMemory(address);
+    match left as usize {
+        VAST.. => send_chunk::<_, VAST>(head, source, skip, VAST as u64),
+        HUGE.. => send_chunk::<_, HUGE>(head, source, skip, HUGE as u64),
+        _ => send_tail(head, source, skip, left.min(LARGE as u64)),
     }
-    true
-}
-
-/// The same number, with nothing known about it. The verifier walks what follows once for each
-/// value that it can tell apart, and older kernels run out of steps.
-#[inline(always)]
-pub fn forget(value: u64) -> u64 {
-    let mut copy = 0_u64;
-    // SAFETY: both are eight bytes on the stack.
-    unsafe { bpf_probe_read_kernel((&raw mut copy).cast(), 8, (&raw const value).cast()) };
-    copy
 }
 
 #[inline(always)]

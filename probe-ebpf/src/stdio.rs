@@ -31,7 +31,7 @@ static CHANNELS: LruHashMap<u64, u8> = LruHashMap::with_max_entries(16384, 0);
 const EDGE: usize = 64;
 const MARK: u64 = u64::from_le_bytes(*b"\"jsonrpc");
 /// The buffers of one vectored call that are read. The bytes of any others are counted as lost.
-const MAX_BUFFERS: u64 = 16;
+const MAX_BUFFERS: u64 = 64;
 const MSG_PEEK: u64 = 2;
 const AF_UNIX: u16 = 1;
 const FILE_TYPE: u16 = 0o170_000;
@@ -96,7 +96,7 @@ fn transfer(regs: *const pt_regs, moved: u64) -> Option<()> {
     let may_be_message = PIPES.get_ptr(key).is_some()
         || is_at(data, b'{')
         || (way == direction::IN && is_at(data + len - 1, b'\n'));
-    if !may_be_message || !follow(key, descriptor, data, len) {
+    if !may_be_message || !follow_pipe(key, descriptor, data, len) {
         return None;
     }
 
@@ -115,40 +115,41 @@ fn transfer(regs: *const pt_regs, moved: u64) -> Option<()> {
         ..Chunk::zeroed()
     };
     pipe.offset += moved;
-    send_buffers(&mut head, &first, vector, moved);
-    Some(())
+    let end = head.offset + moved;
+    let mut buffer = first;
+    for index in 1..=MAX_BUFFERS {
+        // SAFETY: `head` is a reference.
+        if unsafe { send_buffer(&mut head, buffer[0], buffer[1], end) } == 0 {
+            return Some(());
+        }
+        let Some(next) = read_user(vector + 16 * index) else { break };
+        buffer = next;
+    }
+    ring::count(counter::COPY_FAILED, 1);
+    ring::note_loss(&head, end, end - head.offset);
+    None
 }
 
-/// Only the first buffer can be of any size: the verifier walks a loop's body once for each turn.
-#[inline(always)]
-fn send_buffers(head: &mut Chunk, first: &Buffer, vector: u64, moved: u64) {
-    let end = head.offset + moved;
-    let len = first[1].min(moved);
+/// Sends what a buffer holds before the offset `end`, and returns how many bytes are left.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn send_buffer(head: *mut Chunk, address: u64, len: u64, end: u64) -> u64 {
+    // SAFETY: the caller gives a valid pointer.
+    let Some(head) = (unsafe { head.as_mut() }) else {
+        return 0;
+    };
+    let len = len.min(end - head.offset);
     if len > 0 {
-        ring::send_bytes(head, UserMemory(first[0]), len);
+        ring::send_bytes(head, UserMemory(address), len);
         head.offset += len;
     }
-    for index in 1..MAX_BUFFERS {
-        let left = ring::forget(end - head.offset);
-        let Some([address, len]) = read_user::<Buffer>(vector + 16 * index).filter(|_| left > 0)
-        else {
-            break;
-        };
-        let len = len.min(left);
-        if len > 0 && !ring::send_one(head, UserMemory(address), len) {
-            break;
-        }
-        head.offset += len;
-    }
-    if head.offset < end {
-        ring::count(counter::COPY_FAILED, 1);
-        ring::note_loss(head, end, end - head.offset);
-    }
+    end - head.offset
 }
 
 /// Whether `PIPES` now has an entry for the file that the descriptor stands for.
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn follow(key: u64, descriptor: u32, data: u64, len: u64) -> bool {
+extern "C" fn follow_pipe(key: u64, descriptor: u32, data: u64, len: u64) -> bool {
     let Some((inode, channel)) = pipe_of(descriptor) else {
         let _ = PIPES.remove(key);
         return false;
@@ -170,10 +171,11 @@ fn follow(key: u64, descriptor: u32, data: u64, len: u64) -> bool {
 }
 
 /// The stack can be read only in aligned words, so each place is made from two of them.
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn has_mark(data: u64, len: u64) -> bool {
+extern "C" fn has_mark(data: u64, len: u64) -> bool {
     let mut words = [0_u64; EDGE / 8 + 1];
-    let len = ring::forget(len).min(EDGE as u64) as u32;
+    let len = len.min(EDGE as u64) as u32;
     // SAFETY: `words` has room for `EDGE` bytes.
     unsafe { UserMemory(data).copy(0, words.as_mut_ptr().cast(), len) };
     for index in 0..EDGE / 8 {

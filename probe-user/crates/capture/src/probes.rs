@@ -211,9 +211,12 @@ pub(crate) fn load(types: &KernelTypes, ring_bytes: u32, by_cgroup: bool) -> Res
         net_namespace: procfs::namespace("net").during("find the network namespace")?,
         _pad: 0,
     });
+    // A refused program is verified again for each size of log that proves too small.
+    let is_verbose = log::log_enabled!(log::Level::Debug);
+    let log_level = if is_verbose { VerifierLogLevel::DEBUG } else { VerifierLogLevel::STATS };
     EbpfLoader::new()
         .btf(None)
-        .verifier_log_level(VerifierLogLevel::DEBUG)
+        .verifier_log_level(log_level)
         .override_global("OFFSETS", types.offsets.as_slice(), true)
         .override_global("SETTINGS", &settings, true)
         .map_max_entries("EVENTS", ring_bytes)

@@ -62,6 +62,11 @@ impl Settling {
             Over::Burst(socket, burst) => digest(&[socket.0, burst.span.start.0]),
             Over::Command(started, _) => started.id().0,
         };
+        // A broken peer may answer twice on one HTTP/2 stream, even in one read.
+        let mut id = digest(&[id, time.0]);
+        while self.waiting.contains_key(&(time, Id(id))) {
+            id = digest(&[id]);
+        }
         self.waiting.insert((time, Id(id)), over);
     }
 

@@ -62,7 +62,7 @@ static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| {
         format!(r"\b(?:sshpass|docker login|podman login|mongosh)\s(?:[^;|&]*?\s)??-p *{value}"),
         format!(r"\b(?:redis|valkey)-cli\s(?:[^;|&]*?\s)??-a +{value}"),
         format!(r"(?:^|\s)\w*(?:_KEY|_PWD|_PASS)={value}"),
-        r#"(?i-u:\bcookie): *([^\s"']+(?:; *[^\s"']+)*)"#.to_owned(),
+        r#"(?i-u:\bcookie): *([^\s"';]+(?:; *[^\s"';]+)*)"#.to_owned(),
     ];
     Regex::new(&patterns.join("|")).expect("a valid pattern")
 });

@@ -79,10 +79,10 @@ pub fn invoke(json: &str, answer: &mut Answer) -> serde_json::Result<()> {
             answer.usage.update(&[], None, count(&event["results"][0]["tokenCount"]));
         }
     }
-    // A stream's last chunk has Bedrock's own counts. Those of a model that has caching say more.
+    // A stream's last chunk has Bedrock's own counts. The model's, if it gave any, are what an SDK reports.
     if let Some(metrics) = event.get("amazon-bedrock-invocationMetrics") {
         answer.ended = true;
-        if answer.usage.cached.is_none() {
+        if answer.usage.is_empty() {
             answer.usage.read(metrics, "inputTokenCount", "outputTokenCount");
         }
     }
