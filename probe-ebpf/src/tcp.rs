@@ -6,7 +6,7 @@
 use aya_ebpf::{
     bindings::{
         BPF_TCP_CLOSE, BPF_TCP_CLOSE_WAIT, BPF_TCP_ESTABLISHED, BPF_TCP_FIN_WAIT1,
-        BPF_TCP_LAST_ACK, BPF_TCP_LISTEN, BPF_TCP_SYN_RECV, BPF_TCP_SYN_SENT,
+        BPF_TCP_FIN_WAIT2, BPF_TCP_LAST_ACK, BPF_TCP_LISTEN, BPF_TCP_SYN_RECV, BPF_TCP_SYN_SENT,
     },
     macros::{btf_tracepoint, kprobe, kretprobe, map},
     maps::LruHashMap,
@@ -48,7 +48,7 @@ fn tcp_state(ctx: BtfTracePointContext) -> i32 {
         BPF_TCP_FIN_WAIT1 => _ = closing(sock, direction::OUT),
         BPF_TCP_CLOSE_WAIT => _ = closing(sock, direction::IN),
         BPF_TCP_LAST_ACK => report_if_tracked(sock, cause::FINISHED),
-        BPF_TCP_CLOSE => _ = closed(sock),
+        BPF_TCP_CLOSE => _ = closed(sock, old),
         _ => {}
     }
     0
@@ -90,8 +90,14 @@ fn closing(sock: Object, way: u8) -> Option<()> {
 }
 
 #[inline(always)]
-fn closed(sock: Object) -> Option<()> {
+fn closed(sock: Object, old_state: u32) -> Option<()> {
     let socket = socket::find(sock)?;
+    // Data after our FIN made this look like a half close, but the program has let go of the socket.
+    if matches!(old_state, BPF_TCP_FIN_WAIT1 | BPF_TCP_FIN_WAIT2)
+        && sock.read::<u64>(Field::SockSocket) == Some(0)
+    {
+        socket.note_closer(direction::OUT);
+    }
     if socket.listening == 0 {
         report(socket, sock, cause::CLOSED);
         tc::forget(socket);

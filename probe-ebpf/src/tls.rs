@@ -76,7 +76,23 @@ pub struct Stream {
     socket: u64,
     offsets: [u64; 2],
     spoken: Spoken,
+    writing: Writing,
 }
+
+/// A write that has not returned. Another thread may read the answer to it before it does, and then
+/// sends these bytes first. The decoder drops the second copy.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+struct Writing {
+    buffer: u64,
+    /// Zero if there is none.
+    len: u64,
+    offset: u64,
+    entered: u64,
+}
+
+/// The most in one TLS record. A longer write may be taken in part.
+const MAX_RECORD: u64 = 16 << 10;
 
 /// Notes the socket on which a hello was seen.
 ///
@@ -104,11 +120,11 @@ fn enter(ctx: &ProbeContext) -> Option<()> {
     let (index, site) = armed_site(ctx)?;
     // SAFETY: `regs` is the program's context. Two loads are volatile so that each keeps its own
     // constant offset, which the verifier requires.
-    let (stack, ssl, buffer, fourth, fifth) = unsafe {
+    let (stack, ssl, buffer, size, fourth, fifth) = unsafe {
         let regs = ctx.regs;
         let fourth = (&raw const (*regs).rcx).read_volatile();
         let fifth = (&raw const (*regs).r8).read_volatile();
-        ((*regs).rsp, (*regs).rdi, (*regs).rsi, fourth, fifth)
+        ((*regs).rsp, (*regs).rdi, (*regs).rsi, (*regs).rdx as u32, fourth, fifth)
     };
     let frame = frame(bpf_get_current_pid_tgid(), stack);
     let call = call_at(frame).or_else(|| {
@@ -116,8 +132,19 @@ fn enter(ctx: &ProbeContext) -> Option<()> {
     })?;
     (call.is_running, call.ssl, call.buffer, call.site) = (1, ssl, buffer, index);
     call.count = if site.count_argument == 3 { fourth } else { fifth };
-    // A write is stamped at entry, so that it comes before the answer to it.
-    call.entered = if site.direction == direction::OUT { now() } else { 0 };
+    call.entered = 0;
+    if site.direction == direction::OUT {
+        // A write is stamped at entry, so that it comes before the answer to it.
+        call.entered = now();
+        if u64::from(size) <= MAX_RECORD && !is_queued(call, site)? {
+            identify(call, site)?;
+            let stream = existing(&call.known)?;
+            let offset = stream.offsets[usize::from(direction::OUT)];
+            stream.writing = Writing { buffer, len: 0, offset, entered: call.entered };
+            // SAFETY: it is a reference. The store is volatile so that it comes last.
+            unsafe { (&raw mut stream.writing.len).write_volatile(size.into()) };
+        }
+    }
     Some(())
 }
 
@@ -154,6 +181,11 @@ fn leave(ctx: &impl EbpfContext, regs: *mut pt_regs, popped: u64) {
         ring::count(counter::COPY_FAILED, 1);
         debug!(ctx, "cannot read the TLS structure of pid {}", scope::current_pid());
     }
+    if call.entered != 0
+        && let Some(stream) = existing(&call.known)
+    {
+        stream.writing.len = 0;
+    }
     call.is_running = 0;
 }
 
@@ -181,11 +213,27 @@ pub fn armed_site(ctx: &impl EbpfContext) -> Option<(u64, &'static TlsSite)> {
 fn capture(call: &mut Call, result: u64, pid: u32) -> Option<()> {
     let site = TLS_SITES.get(call.site as u32)?;
     let len = if site.count_argument == 0 { result } else { read_user(call.count)? };
-    let is_queued =
-        site.corked != MISSING && read_user::<u8>(call.ssl + u64::from(site.corked))? != 0;
-    if len == 0 || is_queued {
+    if len == 0 || is_queued(call, site)? {
         return Some(());
     }
+    identify(call, site)?;
+    let stream = stream(&call.known)?;
+    if site.direction == direction::IN && stream.writing.len != 0 {
+        stream.send_ahead(pid);
+    }
+    let time = if call.entered != 0 { call.entered } else { now() };
+    stream.send(site.direction, time, pid, call.buffer, len);
+    Some(())
+}
+
+#[inline(always)]
+fn is_queued(call: &Call, site: &TlsSite) -> Option<bool> {
+    Some(site.corked != MISSING && read_user::<u8>(call.ssl + u64::from(site.corked))? != 0)
+}
+
+/// Brings `call.known` up to date.
+#[inline(always)]
+fn identify(call: &mut Call, site: &TlsSite) -> Option<()> {
     let [first, second]: [u64; 2] = read_user(address_of(site.client_random, call.ssl)? + 16)?;
     // While the random stays the same, so does the role.
     if (call.known_ssl, call.known.random[0], call.known.random[1]) != (call.ssl, first, second) {
@@ -194,25 +242,24 @@ fn capture(call: &mut Call, result: u64, pid: u32) -> Option<()> {
         call.known = StreamKey { random: [first, second], known_by };
         call.known_ssl = call.ssl;
     }
-    let time = if call.entered != 0 { call.entered } else { now() };
-    stream(&call.known)?.send(site.direction, time, pid, call.buffer, len);
     Some(())
 }
 
 /// A connection whose hello was not seen gets a stream that is bound to no socket.
 #[inline(always)]
 pub fn stream(key: &StreamKey) -> Option<&'static mut Stream> {
-    let stream = match TLS_STREAMS.get_ptr_mut(key) {
-        Some(stream) => stream,
-        None => {
-            let unbound = Stream { id: kernel::new_id(), ..Stream::zeroed() };
-            let _ = TLS_STREAMS.insert(key, unbound, BPF_NOEXIST.into());
-            TLS_STREAMS.get_ptr_mut(key)?
-        }
-    };
+    existing(key).or_else(|| {
+        let unbound = Stream { id: kernel::new_id(), ..Stream::zeroed() };
+        let _ = TLS_STREAMS.insert(key, unbound, BPF_NOEXIST.into());
+        existing(key)
+    })
+}
+
+#[inline(always)]
+fn existing(key: &StreamKey) -> Option<&'static mut Stream> {
     // SAFETY: the entry stays valid until the program ends, and every library allows only one call
     // at a time in each direction of a connection.
-    Some(unsafe { &mut *stream })
+    TLS_STREAMS.get_ptr_mut(key).map(|stream| unsafe { &mut *stream })
 }
 
 impl Stream {
@@ -221,7 +268,26 @@ impl Stream {
         let position = &mut self.offsets[usize::from(way & 1)];
         let offset = *position;
         *position += len;
-        let head = Chunk {
+        let head = self.head(way, offset, time, pid);
+        bulk::send_unless_skipped(&head, UserMemory(buffer), len, &mut self.spoken);
+    }
+
+    #[inline(never)]
+    fn send_ahead(&mut self, pid: u32) {
+        let Writing { buffer, len, offset, entered } = self.writing;
+        self.writing.len = 0;
+        if (1..=MAX_RECORD).contains(&len) {
+            ring::send_bytes(
+                &self.head(direction::OUT, offset, entered, pid),
+                UserMemory(buffer),
+                len,
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn head(&self, way: u8, offset: u64, time: u64, pid: u32) -> Chunk {
+        Chunk {
             kind: kind::CHUNK,
             direction: way,
             source: source::TLS,
@@ -232,8 +298,7 @@ impl Stream {
             opposite: self.offsets[usize::from(!way & 1)],
             pid,
             ..Chunk::zeroed()
-        };
-        bulk::send_unless_skipped(&head, UserMemory(buffer), len, &mut self.spoken);
+        }
     }
 }
 

@@ -3,12 +3,14 @@
 import ctypes
 import select
 import socket
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+import threading
+from ctypes import byref, c_char_p, c_int, c_long, c_size_t, c_uint64, c_void_p
 
 from client import Client, report, request, run_scenario
 
 WANT_READ, WANT_WRITE = 2, 3
 SO_MAX_PACING_RATE, UNLIMITED = 47, -1
+AFTER_BIO_WRITE = 0x83
 
 
 class Tls:
@@ -83,6 +85,27 @@ def churn(path, count):
         report(**client.call(str(index), stream=False))
         tls.socket.close()
     report(descriptors=len(descriptors))
+
+
+def answered_early(path):
+    """One thread reads the whole answer before the write of the request returns in another."""
+    tls, is_answered = Tls(path), threading.Event()
+    client = tls.connect()
+
+    @ctypes.CFUNCTYPE(c_long, c_void_p, c_int, c_void_p, c_int, c_long, c_long)
+    def hold(_bio, operation, _data, _size, _unused, result):
+        if operation == AFTER_BIO_WRITE:
+            is_answered.wait()
+        return result
+
+    tls.library.SSL_get_wbio.restype = c_void_p
+    tls.library.BIO_set_callback(c_void_p(tls.library.SSL_get_wbio(tls.ssl)), hold)
+    writer = threading.Thread(target=client.send, args=[request("early")])
+    writer.start()
+    report(**client.response())
+    is_answered.set()
+    writer.join()
+    report(**client.call("and another"))
 
 
 run_scenario(globals())

@@ -162,7 +162,11 @@ fn a_cancelled_stream_is_told_from_a_half_closed_one() -> Result<()> {
     let steps = recording.steps();
     assert_eq!(steps.len(), 3);
     for step in &steps[..2] {
-        assert_eq!(pick(step, "/outcome /incomplete_reasons"), json!(["error", ["cancelled"]]));
+        assert_eq!(
+            pick(step, "/outcome /incomplete_reasons"),
+            json!(["error", ["cancelled"]]),
+            "{step}"
+        );
         assert!(text(&step["llm"]["output_text"]).contains("-0-"), "{step}");
     }
     crate::whole_call(&steps, &recording.reports("id")[0]);

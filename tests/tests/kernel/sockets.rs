@@ -70,6 +70,15 @@ fn a_thousand_connections_on_one_descriptor_and_one_ssl_are_distinct() -> Result
 
 #[test]
 #[ignore = "needs root"]
+fn an_answer_that_is_read_before_the_write_returns_follows_its_request() -> Result<()> {
+    let sandbox = Sandbox::enter()?;
+    let _server = sandbox.model_server()?;
+    check_calls(&sandbox.record(&[], &script("libssl.py answered_early libssl.so.3"))?, 2);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_connection_older_than_the_recording_is_bound_to_no_socket() -> Result<()> {
     let sandbox = Sandbox::enter()?;
     let _server = sandbox.model_server()?;

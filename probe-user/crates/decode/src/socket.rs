@@ -34,8 +34,6 @@ pub struct Socket {
     resets_received: u32,
     resets_sent: u32,
     first_reset: Option<(BootTime, End)>,
-    /// The end that last seemed to have stopped first, even if data came to it afterwards.
-    first_closer: Option<End>,
     hole_time: Duration,
     first_request: Option<BootTime>,
     samples: VecDeque<Sample>,
@@ -91,7 +89,6 @@ impl Socket {
             resets_received: 0,
             resets_sent: 0,
             first_reset: None,
-            first_closer: None,
             hole_time: Duration::ZERO,
             first_request: None,
             hello: Hello::default(),
@@ -117,7 +114,6 @@ impl Socket {
         if self.facts.closed {
             return;
         }
-        self.first_closer = facts.closer.or(self.first_closer);
         self.has_ended |= facts.finished || facts.closed;
         let new =
             facts.retransmits.unwrap_or(0).saturating_sub(self.facts.retransmits.unwrap_or(0));
@@ -150,7 +146,7 @@ impl Socket {
     /// Why an exchange that the close interrupted is not whole.
     pub fn cut(&self) -> Incomplete {
         // Data that reaches an end which has really gone leads to a reset.
-        let by_reset = self.first_reset.map(|(_, end)| self.first_closer.unwrap_or(end));
+        let by_reset = self.first_reset.map(|(_, end)| end);
         match (self.facts.closer.or(by_reset), self.facts.side) {
             (Some(End::Local), Some(Side::Client)) | (Some(End::Peer), Some(Side::Server)) => {
                 Incomplete::Cancelled

@@ -11,7 +11,7 @@ fn check(sdk: &str, calls: usize) -> Result<()> {
     let _server = sandbox.serve(&script("provider_server.py"))?;
     let recording = sandbox.record(&[], &script(&format!("providers.py {sdk}")))?;
     let (reports, steps) = (recording.reports("provider"), recording.steps_of("llm"));
-    assert_eq!((reports.len(), steps.len()), (calls, calls), "{steps:?}");
+    assert_eq!((reports.len(), steps.len()), (calls, calls), "{:?}", recording.steps());
     for (report, step) in reports.iter().zip(steps) {
         let llm = &step["llm"];
         let calls: Value = llm["tool_calls"]
@@ -59,7 +59,7 @@ fn check(sdk: &str, calls: usize) -> Result<()> {
     for socket in recording.steps_of("http") {
         assert_eq!(
             pick(socket, "/websocket/deflate /websocket/close_code /outcome"),
-            json!([true, 1000, "ok"])
+            json!([socket["http"]["path"] == "/v1/responses", 1000, "ok"])
         );
     }
     Ok(())

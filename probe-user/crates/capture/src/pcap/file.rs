@@ -1,6 +1,12 @@
 //! The packets of a pcap or pcapng file, gzipped or not, as far as it can be read.
 
-use std::io::{self, Cursor, Read};
+use std::{
+    io::{self, Cursor, Read},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use flate2::read::MultiGzDecoder;
 use pathprobe_model::BootTime;
@@ -48,6 +54,7 @@ pub enum End {
 pub struct Packets<'a> {
     reader: Box<dyn PcapReaderIterator + Send + 'a>,
     interfaces: Vec<Interface>,
+    has_failed: Arc<AtomicBool>,
 }
 
 struct Interface {
@@ -56,24 +63,25 @@ struct Interface {
     offset_seconds: i64,
 }
 
-/// Fills each buffer as far as it can, and holds an error back until what came before it is read.
+/// Fills each buffer as far as it can. An error is noted and taken for the end, so that what came
+/// before it is read.
 struct Patient<R> {
     source: R,
-    error: Option<io::Error>,
+    has_failed: Arc<AtomicBool>,
 }
 
 impl<R: Read> Read for Patient<R> {
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
         let mut filled = 0;
-        while filled < room.len() && self.error.is_none() {
+        while filled < room.len() && !self.has_failed.load(Relaxed) {
             match self.source.read(&mut room[filled..]) {
                 Ok(0) => break,
                 Ok(count) => filled += count,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => self.error = Some(error),
+                Err(_) => self.has_failed.store(true, Relaxed),
             }
         }
-        self.error.take_if(|_| filled == 0 && !room.is_empty()).map_or(Ok(filled), Err)
+        Ok(filled)
     }
 }
 
@@ -94,8 +102,13 @@ impl<'a> Packets<'a> {
         let whole = Cursor::new(start).chain(file);
         let source: Box<dyn Read + Send> =
             if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
-        let reader = create_reader(BUFFER, Patient { source, error: None });
-        Ok(Packets { reader: reader.map_err(|_| Error::NotACapture)?, interfaces: Vec::new() })
+        let has_failed = Arc::new(AtomicBool::new(false));
+        let reader = create_reader(BUFFER, Patient { source, has_failed: has_failed.clone() });
+        Ok(Packets {
+            reader: reader.map_err(|_| Error::NotACapture)?,
+            interfaces: Vec::new(),
+            has_failed,
+        })
     }
 
     /// Reads one block, and shows it to `visit` if it is a packet.
@@ -108,8 +121,8 @@ impl<'a> Packets<'a> {
             Err(PcapError::Incomplete(_)) => {
                 return self.reader.refill().map_err(|_| End::CutShort);
             }
-            Err(PcapError::Eof) => return Err(End::Whole),
-            Err(PcapError::UnexpectedEof) => return Err(End::CutShort),
+            Err(PcapError::Eof) if !self.has_failed.load(Relaxed) => return Err(End::Whole),
+            Err(PcapError::Eof | PcapError::UnexpectedEof) => return Err(End::CutShort),
             Err(_) => return Err(End::Damaged),
         };
         self.reader.consume(len);
