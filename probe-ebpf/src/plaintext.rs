@@ -16,7 +16,7 @@ use crate::{
     bulk,
     kernel::{self, now},
     packet::{self, RST, SYN, Segment, after},
-    ring::Source,
+    ring::{self, Source},
     socket::{self, EARLY_DATA, Socket, Streams},
     tc::{self, MAX_WINDOW},
     tls::{self, StreamKey, known_by},
@@ -36,13 +36,46 @@ struct Payload<'a> {
     segment: &'a Segment,
 }
 
-impl Source for &Payload<'_> {
+impl Payload<'_> {
+    #[inline(always)]
+    fn bytes(&self) -> PacketBytes {
+        PacketBytes { skb: self.skb, start: self.segment.header_len }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct PacketBytes {
+    skb: *mut __sk_buff,
+    start: u32,
+}
+
+impl Source for PacketBytes {
+    #[inline(always)]
+    fn send_piece(self, head: &Chunk, skip: u64, left: u64) -> u64 {
+        // SAFETY: `head` is a reference.
+        unsafe { send_packet_piece(self.skb, head, self.start, skip, left) }
+    }
+
     #[inline(always)]
     unsafe fn copy(self, skip: u64, to: *mut c_void, len: u32) -> bool {
-        let offset = self.segment.header_len + skip as u32;
+        let offset = self.start + skip as u32;
         // SAFETY: the caller gives room for `len` bytes.
         unsafe { bpf_skb_load_bytes(self.skb.cast(), offset, to, len) == 0 }
     }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn send_packet_piece(
+    skb: *mut __sk_buff,
+    head: *const Chunk,
+    start: u32,
+    skip: u64,
+    left: u64,
+) -> u64 {
+    // SAFETY: the caller gives a valid pointer.
+    unsafe { head.as_ref() }
+        .map_or(0, |head| ring::send_tail(head, PacketBytes { skb, start }, skip, left))
 }
 
 #[cgroup_skb(ingress)]
@@ -90,7 +123,7 @@ fn on_packet(skb: *mut __sk_buff, way: u8) -> Option<()> {
     };
     on_payload(streams, &payload, way, outstanding, owner)?;
     if listening {
-        EARLY_DATA.insert(segment.tuple.key(), early, 0).ok()?;
+        EARLY_DATA.insert(segment.tuple.key(), &early, 0).ok()?;
     }
     Some(())
 }
@@ -130,7 +163,7 @@ fn on_data(socket: &mut Socket, payload: &Payload, way: u8) -> Option<u32> {
 /// known only by its length.
 #[inline(never)]
 fn is_alert(payload: &Payload) -> bool {
-    matches!(payload.load::<[u8; 5]>(0), Some([0x15, 3, 3, 0, _] | [0x17, 3, 3, 0, 19]))
+    matches!(payload.bytes().load::<[u8; 5]>(0), Some([0x15, 3, 3, 0, _] | [0x17, 3, 3, 0, 19]))
 }
 
 #[inline(always)]
@@ -167,8 +200,12 @@ fn on_payload(
         return None;
     }
 
-    if offset < HELLO_WINDOW || streams.protocol == protocol::UNKNOWN {
-        classify(streams, payload, way, offset);
+    // These are two functions because the stack has no room for both at once.
+    if (offset < HELLO_WINDOW || streams.protocol == protocol::UNKNOWN)
+        && !note_hello(streams, payload, way, offset)
+        && streams.protocol == protocol::UNKNOWN
+    {
+        classify(streams, payload, offset);
     }
     let [hello_start, hello_end] = streams.hello.map(u64::from);
     let is_hello = way == streams.hello_way && (hello_start..hello_end).contains(&offset);
@@ -195,32 +232,43 @@ fn on_payload(
         (head.source, head.offset, head.pid) = (source::HELLO, offset - hello_start, owner);
         len = end.min(hello_end) - offset;
     }
-    bulk::send_unless_skipped(&head, payload, len, &mut streams.spoken);
+    bulk::send_unless_skipped(&head, payload.bytes(), len, &mut streams.spoken);
     Some(())
+}
+
+/// Binds the connection if the packet starts a TLS hello, and returns whether it does.
+#[inline(never)]
+fn note_hello(streams: &mut Streams, payload: &Payload, way: u8, offset: u64) -> bool {
+    let mut key = StreamKey::zeroed();
+    let Some([0x16, 3, _, high, low, message @ (1 | 2), 0, _]) = payload.bytes().load::<[u8; 8]>(0)
+    else {
+        return false;
+    };
+    // SAFETY: the room is the member's own size.
+    if !unsafe { payload.bytes().copy(HELLO_RANDOM_TAIL, key.random.as_mut_ptr().cast(), 16) } {
+        return false;
+    }
+    key.known_by = match (message, way) {
+        (1, direction::OUT) if streams.protocol != protocol::TLS => known_by::HELLO_SENT,
+        (1, _) if streams.protocol != protocol::TLS => known_by::HELLO_RECEIVED,
+        (2, direction::OUT) => known_by::SERVER_HELLO_SENT,
+        _ => return true,
+    };
+    if message == 1 {
+        let end = offset + 5 + u64::from(u16::from_be_bytes([high, low]));
+        streams.hello = [offset, end].map(|at| at.min(u16::MAX.into()) as u16);
+        (streams.protocol, streams.hello_way) = (protocol::TLS, way);
+    }
+    tls::bind(&key, streams.id);
+    true
 }
 
 /// Judges a connection by a packet's first bytes. One that was joined late may be in the middle of
 /// anything, so it stays undecided until some packet starts a message.
 #[inline(never)]
-fn classify(streams: &mut Streams, payload: &Payload, way: u8, offset: u64) {
-    let start: [u8; 8] = payload.load(0).unwrap_or([0; 8]);
-    if let [0x16, 3, _, high, low, message @ (1 | 2), 0, _] = start
-        && let Some(random) = payload.load(HELLO_RANDOM_TAIL)
-    {
-        let known_by = match (message, way) {
-            (1, direction::OUT) if streams.protocol != protocol::TLS => known_by::HELLO_SENT,
-            (1, _) if streams.protocol != protocol::TLS => known_by::HELLO_RECEIVED,
-            (2, direction::OUT) => known_by::SERVER_HELLO_SENT,
-            _ => return,
-        };
-        tls::bind(&StreamKey { random, known_by }, streams.id);
-        if message == 1 {
-            let end = offset + 5 + u64::from(u16::from_be_bytes([high, low]));
-            streams.hello = [offset, end].map(|at| at.min(u16::MAX.into()) as u16);
-            (streams.protocol, streams.hello_way) = (protocol::TLS, way);
-        }
-    } else if streams.protocol != protocol::UNKNOWN {
-    } else if starts_like_http(start) {
+fn classify(streams: &mut Streams, payload: &Payload, offset: u64) {
+    let start: [u8; 8] = payload.bytes().load(0).unwrap_or([0; 8]);
+    if starts_like_http(start) {
         streams.protocol = protocol::HTTP;
     } else if streams.from_start == 0 {
         streams.protocol = match start {
@@ -232,7 +280,8 @@ fn classify(streams: &mut Streams, payload: &Payload, way: u8, offset: u64) {
     } else if offset == 0 {
         // A first packet that is too short for a method is judged by its first letter.
         let is_short = payload.segment.payload_len < start.len() as u32;
-        let has_initial = matches!(payload.load(0), Some(b'C' | b'D' | b'G' | b'H' | b'O' | b'P'));
+        let has_initial =
+            matches!(payload.bytes().load(0), Some(b'C' | b'D' | b'G' | b'H' | b'O' | b'P'));
         // An HTTP/2 server may send its SETTINGS before the client has spoken.
         let is_settings = matches!(start, [0, 0, _, 4, 0, 0, 0, 0]);
         let is_http = is_settings || (is_short && has_initial);

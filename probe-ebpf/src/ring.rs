@@ -31,21 +31,15 @@ const HUGE: usize = LARGE * STEP;
 /// One call can always deliver `STEP` of these, which is 64 MiB.
 const VAST: usize = HUGE * STEP;
 
-/// The most that segmentation offload puts in a packet, without BIG TCP and with it.
-const PACKET: usize = 64 << 10;
-const BIG_PACKET: usize = 512 << 10;
-
 /// Memory that stream bytes are copied from.
 pub trait Source: Copy {
-    /// Sends more than `LARGE` bytes, and returns how many went before the first failure.
-    #[inline(always)]
-    fn send_long(self, head: &Chunk, total: u64) -> u64 {
-        if total <= PACKET as u64 {
-            send_chunk::<Self, PACKET>(head, self, 0, total)
-        } else {
-            send_chunk::<Self, BIG_PACKET>(head, self, 0, total)
-        }
-    }
+    /// Sends the next chunk of a long run, which has `left` bytes after the first `skip`. Returns how
+    /// many went.
+    ///
+    /// It should call an exported function. That is verified once, by itself, and not again for each
+    /// way of reaching it, which older kernels run out of steps for. Its arguments must be numbers, the
+    /// program's context, or pointers that it tests.
+    fn send_piece(self, head: &Chunk, skip: u64, left: u64) -> u64;
 
     /// Copies `len` bytes, starting `skip` bytes in.
     ///
@@ -68,8 +62,9 @@ pub struct UserMemory(pub u64);
 
 impl Source for UserMemory {
     #[inline(always)]
-    fn send_long(self, head: &Chunk, total: u64) -> u64 {
-        send_many(head, self, total)
+    fn send_piece(self, head: &Chunk, skip: u64, left: u64) -> u64 {
+        // SAFETY: `head` is a reference.
+        unsafe { send_user_piece(head, self.0, skip, left) }
     }
 
     #[inline(always)]
@@ -123,7 +118,7 @@ pub fn send_bytes<S: Source>(head: &Chunk, source: S, total: u64) {
     let sent = if total <= LARGE as u64 {
         send_tail(head, source, 0, total)
     } else {
-        source.send_long(head, total)
+        send_many(head, source, total)
     };
     if sent < total {
         note_loss(head, head.offset + total, total - sent);
@@ -147,11 +142,10 @@ pub fn note_loss(head: &Chunk, end: u64, lost: u64) {
 }
 
 #[inline(never)]
-fn send_many(head: &Chunk, source: UserMemory, total: u64) -> u64 {
+fn send_many(head: &Chunk, source: impl Source, total: u64) -> u64 {
     let mut sent = 0;
     for _ in 0..3 * STEP {
-        // SAFETY: `head` is a reference.
-        let piece = unsafe { send_piece(head, source.0, sent, total - sent) };
+        let piece = source.send_piece(head, sent, total - sent);
         sent += piece;
         if piece == 0 || sent == total {
             return sent;
@@ -161,14 +155,15 @@ fn send_many(head: &Chunk, source: UserMemory, total: u64) -> u64 {
     sent
 }
 
-/// Sends the largest chunk that `left` bytes can fill, or else all of them. Returns how many went.
-///
-/// An exported function is verified once, by itself, and not again for each way of reaching it,
-/// which older kernels run out of steps for. Its arguments must be numbers, or pointers that it
-/// tests.
+/// Sends the largest chunk that `left` bytes can fill, or else all of them.
 #[unsafe(no_mangle)]
 #[inline(never)]
-unsafe extern "C" fn send_piece(head: *const Chunk, address: u64, skip: u64, left: u64) -> u64 {
+unsafe extern "C" fn send_user_piece(
+    head: *const Chunk,
+    address: u64,
+    skip: u64,
+    left: u64,
+) -> u64 {
     // SAFETY: the caller gives a valid pointer.
     let Some(head) = (unsafe { head.as_ref() }) else {
         return 0;
@@ -177,18 +172,19 @@ unsafe extern "C" fn send_piece(head: *const Chunk, address: u64, skip: u64, lef
     match left as usize {
         VAST.. => send_chunk::<_, VAST>(head, source, skip, VAST as u64),
         HUGE.. => send_chunk::<_, HUGE>(head, source, skip, HUGE as u64),
-        _ => send_tail(head, source, skip, left.min(LARGE as u64)),
+        _ => send_tail(head, source, skip, left),
     }
 }
 
+/// Sends `len` bytes, or the first `LARGE` of them.
 #[inline(always)]
-fn send_tail<S: Source>(head: &Chunk, source: S, skip: u64, len: u64) -> u64 {
+pub fn send_tail<S: Source>(head: &Chunk, source: S, skip: u64, len: u64) -> u64 {
     match len {
         ..=64 => send_chunk::<S, 64>(head, source, skip, len),
         65..=256 => send_chunk::<S, 256>(head, source, skip, len),
         257..=512 => send_chunk::<S, 512>(head, source, skip, len),
         513..=2048 => send_chunk::<S, 2048>(head, source, skip, len),
-        _ => send_chunk::<S, LARGE>(head, source, skip, len),
+        _ => send_chunk::<S, LARGE>(head, source, skip, len.min(LARGE as u64)),
     }
 }
 

@@ -6,7 +6,7 @@
 use aya_ebpf::{
     bindings::pt_regs,
     macros::{btf_tracepoint, map},
-    maps::LruHashMap,
+    maps::{Array, LruHashMap},
     programs::BtfTracePointContext,
 };
 use bytemuck::Zeroable;
@@ -26,6 +26,11 @@ static PIPES: LruHashMap<u64, Pipe> = LruHashMap::with_max_entries(16384, 0);
 #[map]
 static CHANNELS: LruHashMap<u64, u8> = LruHashMap::with_max_entries(16384, 0);
 
+/// Until there are any, most system calls need no lookup.
+#[map]
+static HAS_CHANNELS: Array<u8> = Array::with_max_entries(1, 0);
+
+const MIN_MESSAGE: u64 = br#"{"jsonrpc""#.len() as u64;
 /// How much of each end of a message is searched for the protocol's name. SDKs write that member
 /// first, or last but for the id.
 const EDGE: usize = 64;
@@ -88,13 +93,17 @@ fn transfer(regs: *const pt_regs, moved: u64) -> Option<()> {
         _ => 0,
     };
     let first: Buffer = if vector == 0 { [pointer, moved] } else { read_user(vector)? };
-    let pid = scope::current_pid();
-    let key = u64::from(pid) << 33 | u64::from(descriptor) << 1 | u64::from(way);
     let (data, len) = (first[0], first[1].min(moved));
     let is_at = |address, byte| read_user(address).unwrap_or(0_u8) == byte;
+    let is_opening = len >= MIN_MESSAGE && is_at(data, b'{');
+    if !is_opening && *HAS_CHANNELS.get(0)? == 0 {
+        return None;
+    }
+    let pid = scope::current_pid();
+    let key = u64::from(pid) << 33 | u64::from(descriptor) << 1 | u64::from(way);
     // A read may begin with other things that the server printed before its first message.
-    let may_be_message = PIPES.get_ptr(key).is_some()
-        || is_at(data, b'{')
+    let may_be_message = is_opening
+        || PIPES.get_ptr(key).is_some()
         || (way == direction::IN && is_at(data + len - 1, b'\n'));
     if !may_be_message || !follow_pipe(key, descriptor, data, len) {
         return None;
@@ -166,6 +175,7 @@ extern "C" fn follow_pipe(key: u64, descriptor: u32, data: u64, len: u64) -> boo
         let _ = PIPES.remove(key);
         return false;
     }
+    let _ = HAS_CHANNELS.set(0, 1, 0);
     let _ = CHANNELS.insert(channel, 0, 0);
     PIPES.insert(key, Pipe { stream: kernel::new_id(), inode, channel, offset: 0 }, 0).is_ok()
 }

@@ -47,6 +47,8 @@ struct Call {
     count: u64,
     entered: u64,
     site: u64,
+    /// Whether this is a write, and its connection's [`Writing`] was set.
+    is_announced: u64,
     /// The connection of the last call that moved bytes, and its `SSL *`.
     known: StreamKey,
     known_ssl: u64,
@@ -102,7 +104,7 @@ const MAX_RECORD: u64 = 16 << 10;
 pub fn bind(key: &StreamKey, socket: u64) {
     let stream = Stream { id: kernel::new_id(), socket, ..Stream::zeroed() };
     let mode = if key.known_by == known_by::HELLO_RECEIVED { BPF_ANY } else { BPF_NOEXIST };
-    let _ = TLS_STREAMS.insert(key, stream, mode.into());
+    let _ = TLS_STREAMS.insert(key, &stream, mode.into());
 }
 
 /// `(SSL *ssl, void *buffer, size, ...)`, at an instruction where the arguments are untouched and
@@ -132,7 +134,7 @@ fn enter(ctx: &ProbeContext) -> Option<()> {
     })?;
     (call.is_running, call.ssl, call.buffer, call.site) = (1, ssl, buffer, index);
     call.count = if site.count_argument == 3 { fourth } else { fifth };
-    call.entered = 0;
+    (call.entered, call.is_announced) = (0, 0);
     if site.direction == direction::OUT {
         // A write is stamped at entry, so that it comes before the answer to it.
         call.entered = now();
@@ -143,6 +145,7 @@ fn enter(ctx: &ProbeContext) -> Option<()> {
             stream.writing = Writing { buffer, len: 0, offset, entered: call.entered };
             // SAFETY: it is a reference. The store is volatile so that it comes last.
             unsafe { (&raw mut stream.writing.len).write_volatile(size.into()) };
+            call.is_announced = 1;
         }
     }
     Some(())
@@ -181,7 +184,7 @@ fn leave(ctx: &impl EbpfContext, regs: *mut pt_regs, popped: u64) {
         ring::count(counter::COPY_FAILED, 1);
         debug!(ctx, "cannot read the TLS structure of pid {}", scope::current_pid());
     }
-    if call.entered != 0
+    if call.is_announced != 0
         && let Some(stream) = existing(&call.known)
     {
         stream.writing.len = 0;
@@ -216,9 +219,13 @@ fn capture(call: &mut Call, result: u64, pid: u32) -> Option<()> {
     if len == 0 || is_queued(call, site)? {
         return Some(());
     }
-    identify(call, site)?;
+    if call.is_announced == 0 {
+        identify(call, site)?;
+    }
     let stream = stream(&call.known)?;
-    if site.direction == direction::IN && stream.writing.len != 0 {
+    if core::mem::take(&mut call.is_announced) != 0 {
+        stream.writing.len = 0;
+    } else if site.direction == direction::IN && stream.writing.len != 0 {
         stream.send_ahead(pid);
     }
     let time = if call.entered != 0 { call.entered } else { now() };
@@ -250,7 +257,7 @@ fn identify(call: &mut Call, site: &TlsSite) -> Option<()> {
 pub fn stream(key: &StreamKey) -> Option<&'static mut Stream> {
     existing(key).or_else(|| {
         let unbound = Stream { id: kernel::new_id(), ..Stream::zeroed() };
-        let _ = TLS_STREAMS.insert(key, unbound, BPF_NOEXIST.into());
+        let _ = TLS_STREAMS.insert(key, &unbound, BPF_NOEXIST.into());
         existing(key)
     })
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use pathprobe_capture::TcMode;
+use pathprobe_capture::{Stdio, TcMode};
 use pathprobe_pathway::AgentRule;
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de::Error};
@@ -106,7 +106,11 @@ impl Config {
         pathprobe_capture::Options {
             ring_bytes: self.limits.ring.map_or(DEFAULT_RING, |RingSize(bytes)| bytes) as u32,
             interfaces: self.interfaces.clone(),
-            stdio: self.stdio.unwrap_or(true),
+            stdio: match self.stdio {
+                None => Stdio::OnceNeeded,
+                Some(true) => Stdio::Always,
+                Some(false) => Stdio::Never,
+            },
             return_sites: self.returns == Returns::Sites,
             tc: match self.tc {
                 Tc::Auto => TcMode::Auto,

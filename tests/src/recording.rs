@@ -37,6 +37,19 @@ impl Sandbox {
         Ok(Recorder { sandbox: self, program: self.start(&line)? })
     }
 
+    /// The same with no standard input, as under systemd. What the test sends is on descriptor 3.
+    pub fn start_recording_unpiped(
+        &self,
+        options: &[&str],
+        command: &[String],
+    ) -> Result<Recorder<'_>> {
+        let command: Vec<&str> = command.iter().map(AsRef::as_ref).collect();
+        let line = Sandbox::pathprobe_line(&[&["record"], options, &["--"], &command].concat());
+        let shell =
+            ["sh", "-c", r#"TEST_INPUT=3 exec "$@" 3<&0 </dev/null"#, "sh"].map(String::from);
+        Ok(Recorder { sandbox: self, program: self.start(&[&shell, &line[..]].concat())? })
+    }
+
     /// Starts to record a `--pid` or `--cgroup` scope, and waits until the probes are attached.
     pub fn attach(&self, options: &[&str]) -> Result<Recorder<'_>> {
         let mut program = self.start(&Sandbox::pathprobe_line(&[&["record"], options].concat()))?;

@@ -2,8 +2,13 @@
 
 import gzip
 import json
+import os
 import socket
 import sys
+
+
+if "TEST_INPUT" in os.environ:
+    sys.stdin = os.fdopen(int(os.environ.pop("TEST_INPUT")))
 
 
 def report(**facts):

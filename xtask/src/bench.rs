@@ -6,7 +6,7 @@ use std::{env, fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
-use pathprobe_testbed::{Sandbox, built, script, tools, wait_until};
+use pathprobe_testbed::{Recorder, Sandbox, built, script, tools, wait_until};
 use serde_json::Value;
 
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
 };
 
 const EVENT: &str = r#"data: {"id":"chatcmpl-bench","object":"chat.completion.chunk","created":1,"model":"m","choices":[{"index":0,"delta":{"content":" token"},"logprobs":null,"finish_reason":null}]}"#;
+const CONTENT: [&str; 2] = ["--content", "full"];
 const MAX_SHARE_OF_BPFTRACE: f64 = 0.25;
 const MAX_TRACKED_NS: f64 = 100.0;
 const MAX_OTHER_NS: f64 = 25.0;
@@ -42,6 +43,8 @@ struct Round {
     bare: Stream,
     bpftrace: Stream,
     recorded: Recorded,
+    /// The same with pipes for its standard streams, which turns on the probe of system calls.
+    piped: Recorded,
     /// Node's and Go's streams, bare and recorded.
     others: Vec<(Stream, Recorded)>,
 }
@@ -129,9 +132,18 @@ fn round(sandbox: &Sandbox, library: &std::path::Path, tokens: u64) -> Result<Ro
         "bpftrace did not see every call:\n{counts}"
     );
 
-    let recorded = record(sandbox, &python, tokens)?;
-    let others = [node, go].map(|line| Ok((stream(&line)?, record(sandbox, &line, tokens)?)));
-    Ok(Round { bare, bpftrace, recorded, others: others.into_iter().collect::<Result<_>>()? })
+    let recorded = record(sandbox, sandbox.start_recording_unpiped(&CONTENT, &python)?, tokens)?;
+    let record_piped =
+        |line: &[String]| record(sandbox, sandbox.start_recording(&CONTENT, line)?, tokens);
+    let piped = record_piped(&python)?;
+    let others = [node, go].map(|line| Ok((stream(&line)?, record_piped(&line)?)));
+    Ok(Round {
+        bare,
+        bpftrace,
+        recorded,
+        piped,
+        others: others.into_iter().collect::<Result<_>>()?,
+    })
 }
 
 /// The latest Go that the tests have installed.
@@ -139,8 +151,7 @@ fn go_build() -> &'static str {
     if tools().join("go-workloads/conda-plain").exists() { "conda-plain" } else { "debian-plain" }
 }
 
-fn record(sandbox: &Sandbox, workload: &[String], tokens: u64) -> Result<Recorded> {
-    let mut recorder = sandbox.start_recording(&["--content", "full"], workload)?;
+fn record(sandbox: &Sandbox, mut recorder: Recorder, tokens: u64) -> Result<Recorded> {
     recorder.program.until_waiting()?;
     let (starting_cpu_seconds, _) = usage(recorder.program.pid())?;
     recorder.program.nudge()?;
@@ -205,6 +216,9 @@ fn report_tokens(rounds: &[Round], tokens: u64) -> bool {
     let share = row("pathprobe ÷ bpftrace", &|round| {
         (round.recorded.stream.wall - round.bare.wall) / (round.bpftrace.wall - round.bare.wall)
     });
+    row("added by pathprobe record with stdio read too, µs", &|round| {
+        round.piped.stream.wall - round.bare.wall
+    });
     row("pathprobe's CPU to start, ms", &|round| round.recorded.starting_cpu_ms);
     row("pathprobe's CPU for each token event, ring to store, µs", &|round| {
         round.recorded.own_cpu_us
@@ -214,13 +228,13 @@ fn report_tokens(rounds: &[Round], tokens: u64) -> bool {
     });
     for (index, runtime) in ["Node", "Go"].into_iter().enumerate() {
         row(&format!("{runtime}, bare, µs"), &|round| round.others[index].0.wall);
-        row("  added by pathprobe record, µs", &|round| {
+        row("  added with stdio read too, µs", &|round| {
             round.others[index].1.stream.wall - round.others[index].0.wall
         });
     }
     let all = || {
         rounds.iter().flat_map(|round| {
-            round.others.iter().map(|(_, recorded)| recorded).chain([&round.recorded])
+            round.others.iter().map(|(_, recorded)| recorded).chain([&round.recorded, &round.piped])
         })
     };
     let (lost, seen) = (

@@ -10,7 +10,7 @@ use crate::pick;
 #[ignore = "needs root"]
 fn replies_with_one_id_find_their_own_requests_and_an_orphan_is_kept() -> Result<()> {
     let sandbox = Sandbox::enter()?;
-    let recording = sandbox.record(&[], &script("pipes.py client"))?;
+    let recording = sandbox.start_recording_unpiped(&[], &script("pipes.py client"))?.finish()?;
     for side in ["client", "server"] {
         let steps = recording.steps_of("mcp").into_iter().filter(|step| step["side"] == side);
         let mut found: Vec<Value> = steps
@@ -30,5 +30,24 @@ fn replies_with_one_id_find_their_own_requests_and_an_orphan_is_kept() -> Result
 
     let without = sandbox.record(&["--no-stdio"], &script("pipes.py client"))?;
     assert_eq!(without.status["captured_bytes"], 0);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn system_calls_are_probed_only_once_a_process_is_piped_both_ways() -> Result<()> {
+    let sandbox = Sandbox::enter()?;
+    for (line, expected) in
+        [("echo a | cat > /dev/null", "waiting"), ("echo a | cat | cat", "tracepoint")]
+    {
+        let command = ["sh", "-c", line].map(String::from);
+        let status = sandbox.start_recording_unpiped(&[], &command)?.finish()?.status;
+        let stdio = status["features"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|feature| feature["name"] == "stdio");
+        assert!(crate::text(&stdio.unwrap()["detail"]).starts_with(expected), "{line}: {stdio:?}");
+    }
     Ok(())
 }

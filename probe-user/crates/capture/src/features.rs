@@ -27,7 +27,8 @@ enum Hook {
     Tracepoint(&'static str, &'static str),
     Kprobe(&'static str, &'static str),
     Packets(&'static str, CgroupSkbAttachType),
-    /// These three are only loaded here, and attached by the code that knows where.
+    /// These four are only loaded here, and attached by the code that knows where or when.
+    LaterTracepoint(&'static str, &'static str),
     Classifier(&'static str),
     Uprobe(&'static str),
     Iterator(&'static str),
@@ -41,6 +42,7 @@ pub const SWEEP: &str = "existing_sockets";
 pub const WIRE: &str = "wire";
 pub const TLS: &str = "tls";
 pub const STDIO: &str = "stdio";
+pub const STDIO_PROGRAM: &str = "stdio_transfer";
 /// These are loaded only when a library needs them, or by `doctor`.
 pub const ON_DEMAND: [&str; 2] = ["go_tls", "return_sites"];
 
@@ -235,7 +237,7 @@ pub const ALL: &[Feature] = &[
             SocketSock,
             SockFamily,
         ],
-        ways: &[("tracepoint", &[Hook::Tracepoint("stdio_transfer", "sys_exit")])],
+        ways: &[("tracepoint", &[Hook::LaterTracepoint(STDIO_PROGRAM, "sys_exit")])],
     },
 ];
 
@@ -314,6 +316,7 @@ impl Hook {
             Hook::Kprobe(name, _) => (name, Some("kprobe")),
             Hook::Uprobe(name) => (name, Some("uprobe")),
             Hook::Tracepoint(name, _)
+            | Hook::LaterTracepoint(name, _)
             | Hook::Packets(name, _)
             | Hook::Classifier(name)
             | Hook::Iterator(name) => (name, None),
@@ -349,6 +352,9 @@ impl Hook {
                 program.load()?;
                 // A link always runs beside other programs, and takes no flag to say so.
                 program.attach(cgroup, direction, CgroupAttachMode::Single).map(drop)
+            }
+            Hook::LaterTracepoint(name, tracepoint) => {
+                program::<BtfTracePoint>(ebpf, name)?.load(tracepoint, &types.btf)
             }
             Hook::Classifier(name) => program::<SchedClassifier>(ebpf, name)?.load(),
             Hook::Uprobe(name) => program::<UProbe>(ebpf, name)?.load(),

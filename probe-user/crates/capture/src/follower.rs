@@ -48,7 +48,14 @@ impl Follower {
     }
 
     /// A thread is the gate's only lasting owner. If it ends for any reason, nothing stays held.
-    pub(crate) fn with_gate(probes: Probes, gate: Option<Arc<Gate>>) -> Result<Follower, Error> {
+    pub(crate) fn with_gate(
+        mut probes: Probes,
+        gate: Option<Arc<Gate>>,
+    ) -> Result<Follower, Error> {
+        // With no way to hold a new process, its first messages would be missed.
+        if gate.is_none() {
+            probes.attach_stdio();
+        }
         let (stop, running) = std::io::pipe().during("create a pipe")?;
         let changes =
             probes.interfaces.as_ref().map(|interfaces| interfaces.changes().try_clone_to_owned());
@@ -98,7 +105,11 @@ impl Shared {
                 lock(&self.probes).follow_interfaces();
             }
             if let Some(gate) = gate.filter(|_| opened) {
-                gate.admit(|file| _ = lock(&self.probes).consider(file));
+                gate.admit(|file, pid| {
+                    let mut probes = lock(&self.probes);
+                    probes.consider_process(pid);
+                    probes.consider(file);
+                });
             }
         }
     }

@@ -69,12 +69,12 @@ impl Gate {
         Ok(())
     }
 
-    /// Shows each waiting file to `examine`, then lets the open go on.
-    pub fn admit(&self, mut examine: impl FnMut(&File)) {
+    /// Shows each waiting file, and the pid that opens it, to `examine`, then lets the open go on.
+    pub fn admit(&self, mut examine: impl FnMut(&File, u32)) {
         for event in self.0.read_events().unwrap_or_default() {
             let Some(fd) = event.fd() else { continue };
             if let Ok(file) = fd.try_clone_to_owned().map(File::from) {
-                examine(&file);
+                examine(&file, event.pid() as u32);
             }
             let _ = self.0.write_response(FanotifyResponse::new(fd, Response::FAN_ALLOW));
         }

@@ -30,7 +30,7 @@ pub use follower::Follower;
 pub use interfaces::TcMode;
 pub use invoker::Invoker;
 pub use launch::Launcher;
-pub use probes::{Options, Probes};
+pub use probes::{Options, Probes, Stdio};
 pub use reader::{Drained, Reader, boot_time};
 pub use scope::Scope;
 pub use tls::inspect;

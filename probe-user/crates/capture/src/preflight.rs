@@ -41,7 +41,7 @@ pub fn cgroups() -> Result<PathBuf, Error> {
 
 /// Attaches every probe to an empty cgroup and an empty network namespace, and says how it went.
 pub fn probes(options: &Options) -> Result<Vec<FeatureStatus>, Error> {
-    let options = Options { interfaces: None, ..options.clone() };
+    let options = Options { interfaces: None, stdio: crate::Stdio::Always, ..options.clone() };
     on_own_thread(|| {
         let launcher = Launcher::new()?;
         unshare(CloneFlags::CLONE_NEWNET).during("make a network namespace")?;

@@ -12,6 +12,7 @@ use std::{
 use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel,
     maps::{CgroupArray, HashMap, Map, MapData, MapError},
+    programs::BtfTracePoint,
 };
 use pathprobe_abi::Settings;
 use pathprobe_model::{FeatureStatus, Status};
@@ -39,10 +40,18 @@ pub struct Options {
     /// `None` follows every interface, as it appears.
     pub interfaces: Option<Vec<String>>,
     pub tc: TcMode,
-    /// Whether pipes are read, which costs every system call on the host a little.
-    pub stdio: bool,
+    pub stdio: Stdio,
     /// Whether to do without uretprobes even where nothing speaks against them.
     pub return_sites: bool,
+}
+
+/// When pipes and Unix sockets are read, which costs every system call on the host a little.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stdio {
+    Never,
+    /// From when a process has them for its standard input and output, as an MCP server does.
+    OnceNeeded,
+    Always,
 }
 
 pub struct Probes {
@@ -57,12 +66,15 @@ pub struct Probes {
     /// the pid and the reason if that process cannot be read.
     pub(crate) inquiries: UnixDatagram,
     pids: HashMap<MapData, u32, u8>,
+    /// Whether the stdio program is loaded, and not yet attached.
+    defers_stdio: bool,
 }
 
 impl Probes {
     pub fn attach(scope: Scope, options: &Options) -> Result<(Probes, Reader), Error> {
         let is_wanted = |name: &str| {
-            !features::ON_DEMAND.contains(&name) && (options.stdio || name != features::STDIO)
+            !features::ON_DEMAND.contains(&name)
+                && (options.stdio != Stdio::Never || name != features::STDIO)
         };
         Probes::attach_some(scope, options, is_wanted)
     }
@@ -103,6 +115,7 @@ impl Probes {
                 .then(|| Libraries::new(&mut ebpf, options.return_sites))
                 .transpose()?,
             pids: take_map(&mut ebpf, "SCOPE_PIDS")?,
+            defers_stdio: is_available(&statuses, features::STDIO),
             features: statuses,
             ebpf,
             scope,
@@ -110,6 +123,9 @@ impl Probes {
             inquiries,
         };
         probes.follow_interfaces();
+        if options.stdio == Stdio::Always {
+            probes.attach_stdio();
+        }
         // The scope is filled last, so that no socket is followed by only some of the probes. A
         // child that is forked during the first pass, before its parent is in, is in the second.
         if probes.is_pid_scope() {
@@ -124,6 +140,24 @@ impl Probes {
     pub(crate) fn follow_interfaces(&mut self) {
         if let Some(interfaces) = &mut self.interfaces {
             interfaces.follow(&mut self.ebpf);
+        }
+    }
+
+    /// Attaches the stdio program if `pid`, which is being held, may serve MCP.
+    pub(crate) fn consider_process(&mut self, pid: u32) {
+        if self.defers_stdio && procfs::is_piped(pid) {
+            self.attach_stdio();
+        }
+    }
+
+    pub(crate) fn attach_stdio(&mut self) {
+        if !std::mem::take(&mut self.defers_stdio) {
+            return;
+        }
+        let program = features::program::<BtfTracePoint>(&mut self.ebpf, features::STDIO_PROGRAM);
+        let status = self.features.iter_mut().find(|status| status.name == features::STDIO);
+        if let (Err(error), Some(status)) = (program.and_then(BtfTracePoint::attach), status) {
+            (status.available, status.detail) = (false, describe(&error));
         }
     }
 
@@ -185,6 +219,11 @@ impl Probes {
         let tls = status.features.iter_mut().find(|feature| feature.name == features::TLS);
         if let Some((tls, why)) = tls.zip(why) {
             tls.detail = format!("uprobes, with return sites in place of uretprobes: {why}");
+        }
+        let stdio = status.features.iter_mut().find(|feature| feature.name == features::STDIO);
+        if let Some(stdio) = stdio.filter(|_| self.defers_stdio) {
+            stdio.detail =
+                "waiting for a process whose standard input and output are pipes".to_owned();
         }
         status.libraries = self.libraries.as_ref().map(Libraries::list).unwrap_or_default();
     }

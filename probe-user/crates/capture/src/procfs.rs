@@ -3,7 +3,10 @@
 use std::{
     ffi::OsString,
     fs, io,
-    os::unix::{ffi::OsStringExt, fs::MetadataExt},
+    os::unix::{
+        ffi::OsStringExt,
+        fs::{FileTypeExt, MetadataExt},
+    },
     path::PathBuf,
 };
 
@@ -144,6 +147,15 @@ pub fn code_mappings(pid: u32) -> Vec<Mapping> {
         })
     };
     String::from_utf8_lossy(&maps).lines().filter_map(parse).collect()
+}
+
+/// Whether a process's standard input and output are both pipes or sockets.
+pub fn is_piped(pid: u32) -> bool {
+    [0, 1].iter().all(|descriptor| {
+        let kind =
+            fs::metadata(format!("/proc/{pid}/fd/{descriptor}")).map(|found| found.file_type());
+        kind.is_ok_and(|kind| kind.is_fifo() || kind.is_socket())
+    })
 }
 
 #[cfg(test)]
