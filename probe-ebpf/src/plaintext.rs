@@ -123,7 +123,7 @@ fn on_packet(skb: *mut __sk_buff, way: u8) -> Option<()> {
     };
     on_payload(streams, &payload, way, outstanding, owner)?;
     if listening {
-        EARLY_DATA.insert(segment.tuple.key(), &early, 0).ok()?;
+        EARLY_DATA.insert(segment.tuple.key(), early, 0).ok()?;
     }
     Some(())
 }
@@ -201,10 +201,10 @@ fn on_payload(
     }
 
     // These are two functions because the stack has no room for both at once.
-    if (offset < HELLO_WINDOW || streams.protocol == protocol::UNKNOWN)
-        && !note_hello(streams, payload, way, offset)
-        && streams.protocol == protocol::UNKNOWN
-    {
+    let is_undecided = streams.protocol == protocol::UNKNOWN;
+    let starts_hello =
+        (offset < HELLO_WINDOW || is_undecided) && note_hello(streams, payload, way, offset);
+    if is_undecided && !starts_hello {
         classify(streams, payload, offset);
     }
     let [hello_start, hello_end] = streams.hello.map(u64::from);

@@ -6,7 +6,6 @@ import os
 import socket
 import sys
 
-
 if "TEST_INPUT" in os.environ:
     sys.stdin = os.fdopen(int(os.environ.pop("TEST_INPUT")))
 

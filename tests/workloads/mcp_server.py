@@ -25,4 +25,4 @@ def draw() -> Image:
     return Image(data=b"not really a picture", format="png")
 
 
-server.run(transport, **{"port": int(number) for number in port})
+server.run(transport, **({"port": int(port[0])} if port else {}))

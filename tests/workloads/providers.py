@@ -56,7 +56,9 @@ def openai():
         ends = ("response.completed", "response.done")
         return next(event for event in connection if event.type in ends).response
 
-    with client.responses.connect(websocket_connection_options={"compression": "deflate"}) as connection:
+    with client.responses.connect(
+        websocket_connection_options={"compression": "deflate"}
+    ) as connection:
         for _ in range(2):
             connection.response.create(**asked)
             said_in_response(last(connection), websocket=True, picture="image/png")

@@ -44,7 +44,7 @@ const HOST_ONLY: &str = "on_the_host::";
 const NEEDS_CONDA: &str = "from_conda";
 /// A test takes about half a minute under emulation, so without `--full` the guests run only these,
 /// which depend most on the kernel.
-const ALWAYS_IN_GUESTS: [&str; 11] = [
+const ALWAYS_IN_GUESTS: [&str; 12] = [
     GUEST_ONLY,
     "both_classifiers",
     "cpython_is_captured",
@@ -53,6 +53,7 @@ const ALWAYS_IN_GUESTS: [&str; 11] = [
     "killing_pathprobe",
     "older_than_the_recording",
     "refusals_resets",
+    "replies_with_one_id",
     "retransmits_are_segments",
     "short_connections",
     "tuple_pid_and_rtt",

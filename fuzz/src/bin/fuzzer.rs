@@ -11,4 +11,6 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     TARGETS.iter().find(|target| target.name == name).expect("PATHPROBE_FUZZ names a target")
 });
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = (TARGET.run)(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    (TARGET.run)(input);
+});
