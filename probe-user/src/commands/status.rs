@@ -83,12 +83,16 @@ fn details(out: &mut impl Write, Numbered { run, record }: &Numbered) -> io::Res
             "lost",
             format!("{}, {}", count(status.lost_events, "event"), count(status.lost_bytes, "byte")),
         ),
-        (
-            "left in the kernel",
-            format!("{} that no step needs", count(status.skipped_bytes, "byte")),
-        ),
-        ("interfaces", status.interfaces.join(", ")),
     ];
+    // An imported file had no probes.
+    let was_probed = !status.features.is_empty();
+    if was_probed {
+        let skipped = format!("{} that no step needs", count(status.skipped_bytes, "byte"));
+        rows.extend([
+            ("left in the kernel", skipped),
+            ("interfaces", status.interfaces.join(", ")),
+        ]);
+    }
     rows.extend(
         status
             .libraries
@@ -109,15 +113,12 @@ fn details(out: &mut impl Write, Numbered { run, record }: &Numbered) -> io::Res
     let unended = record.ended.is_none().then(|| unended.to_owned());
     let problems: Vec<String> =
         unended.into_iter().chain(missing).chain(problems(status)).collect();
-    writeln!(
-        out,
-        "\n{}",
-        if problems.is_empty() {
-            "Every probe ran, and nothing was lost or unreadable."
-        } else {
-            "Problems"
-        }
-    )?;
+    let verdict = match (problems.is_empty(), was_probed) {
+        (true, true) => "Every probe ran, and nothing was lost or unreadable.",
+        (true, false) => "Nothing was lost or unreadable.",
+        (false, _) => "Problems",
+    };
+    writeln!(out, "\n{verdict}")?;
     problems.iter().try_for_each(|problem| writeln!(out, "- {}", safe_line(problem)))
 }
 

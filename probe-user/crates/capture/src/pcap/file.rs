@@ -24,7 +24,7 @@ const MAX_TIME: u64 = 7_258_118_400 * NANOSECONDS;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0}")]
+    #[error(transparent)]
     Io(#[from] io::Error),
     #[error("it is empty")]
     Empty,

@@ -1,4 +1,4 @@
-//! Where to probe a C function that takes `(connection, buffer, ...)`.
+//! Where to probe a C function that takes `(connection, buffer, size, ...)`.
 //!
 //! The kernel emulates a `push` or a relative jump, and single-steps most other instructions at
 //! many times the cost. A uretprobe is the cheap way to see a return. Where that is not safe, each
@@ -14,6 +14,7 @@ use super::{
 
 pub const SSL: usize = 0;
 pub const BUFFER: usize = 1;
+const SIZE: usize = 2;
 pub const URETPROBE: &str = "tls_return";
 /// How far into a function an emulated instruction is looked for.
 const MAX_PROLOGUE: usize = 8;
@@ -110,8 +111,10 @@ fn is_emulated(instruction: &Instruction) -> bool {
 /// call, with the arguments in place and the stack pointer on the return address. A uretprobe
 /// overwrites whatever the stack pointer points at.
 fn emulated_site(Entry { function, count }: &Entry) -> Option<u64> {
-    let needed =
-        [Some(SSL), Some(BUFFER), *count].into_iter().flatten().map(|index| ARGUMENTS[index]);
+    let needed = [Some(SSL), Some(BUFFER), Some(SIZE), *count]
+        .into_iter()
+        .flatten()
+        .map(|index| ARGUMENTS[index]);
     let needed: Vec<Register> = needed.chain([Register::RSP]).collect();
     let mut address = function.address;
     for _ in 0..MAX_PROLOGUE {
