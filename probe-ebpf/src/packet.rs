@@ -24,6 +24,8 @@ pub struct Segment {
     /// The IP and TCP headers together.
     pub header_len: u32,
     pub payload_len: u32,
+    /// The IPv4 id, in network order. 0 in IPv6.
+    pub id: u16,
     pub flags: u8,
     pub window_closed: bool,
 }
@@ -45,7 +47,7 @@ struct Ipv4AndTcp {
     version_and_length: u8,
     _service: u8,
     total_len: u16,
-    _id: u16,
+    id: u16,
     fragment: u16,
     _ttl: u8,
     protocol: u8,
@@ -77,7 +79,7 @@ pub fn after(a: u32, b: u32) -> bool {
 pub fn parse(skb: *mut __sk_buff, way: u8, link_len: u32) -> Option<Segment> {
     // SAFETY: `skb` is the program's context.
     let (ethertype, skb_len) = unsafe { ((*skb).protocol, (*skb).len) };
-    let (source, destination, ip_len, total_len, tcp);
+    let (source, destination, ip_len, total_len, tcp, id);
     if ethertype == ETHERTYPE_IPV4 {
         let ip: Ipv4AndTcp = load(skb, link_len)?;
         if ip.protocol != IPPROTO_TCP || ip.fragment & FRAGMENT_BITS != 0 {
@@ -86,13 +88,13 @@ pub fn parse(skb: *mut __sk_buff, way: u8, link_len: u32) -> Option<Segment> {
         ip_len = u32::from(ip.version_and_length & 0xf) * 4;
         tcp = if ip_len == 20 { ip.tcp } else { load(skb, link_len + ip_len)? };
         (source, destination) = (Tuple::mapped(ip.source), Tuple::mapped(ip.destination));
-        total_len = u32::from(u16::from_be(ip.total_len));
+        (total_len, id) = (u32::from(u16::from_be(ip.total_len)), ip.id);
     } else if ethertype == ETHERTYPE_IPV6 {
         let ip: Ipv6AndTcp = load(skb, link_len)?;
         if ip.next_header != IPPROTO_TCP {
             return None;
         }
-        (source, destination, ip_len, tcp) = (ip.source, ip.destination, 40, ip.tcp);
+        (source, destination, ip_len, tcp, id) = (ip.source, ip.destination, 40, ip.tcp, 0);
         total_len = match u16::from_be(ip.payload_len) {
             0 => 0,
             len => ip_len + u32::from(len),
@@ -103,7 +105,7 @@ pub fn parse(skb: *mut __sk_buff, way: u8, link_len: u32) -> Option<Segment> {
 
     // The IP header of a packet over 64 KiB holds no length.
     let total_len = if total_len == 0 { skb_len.wrapping_sub(link_len) } else { total_len };
-    segment([source, destination], &tcp, way, ip_len, total_len)
+    segment([source, destination], &tcp, way, [ip_len, total_len], id)
 }
 
 #[inline(always)]
@@ -111,8 +113,8 @@ fn segment(
     [source, destination]: [[u32; 4]; 2],
     tcp: &Tcp,
     way: u8,
-    ip_len: u32,
-    total_len: u32,
+    [ip_len, total_len]: [u32; 2],
+    id: u16,
 ) -> Option<Segment> {
     let (from, to) = (u16::from_be(tcp.source), u16::from_be(tcp.destination));
     let tuple = if way == direction::IN {
@@ -127,6 +129,7 @@ fn segment(
         acknowledged: u32::from_be(tcp.acknowledged),
         header_len,
         payload_len: total_len.checked_sub(header_len)?,
+        id,
         flags: tcp.flags,
         window_closed: tcp.window == 0,
     })
@@ -158,7 +161,7 @@ impl Plain {
     pub fn segment(self, way: u8) -> Option<Segment> {
         let Plain(ip) = self;
         let ends = [ip.source, ip.destination].map(Tuple::mapped);
-        segment(ends, &ip.tcp, way, 20, u16::from_be(ip.total_len).into())
+        segment(ends, &ip.tcp, way, [20, u16::from_be(ip.total_len).into()], ip.id)
     }
 }
 

@@ -99,7 +99,7 @@ fn on_packet(skb: *mut __sk_buff, way: u8) -> Option<()> {
         return None;
     }
     if !socket.is_under_tc() {
-        tc::follow_at_socket(socket, &segment, way);
+        tc::follow_at_socket(socket, skb, &segment, way);
     }
     if segment.payload_len == 0 {
         return None;

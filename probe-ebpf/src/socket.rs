@@ -248,7 +248,8 @@ impl Socket {
         record.namespace = self.namespace;
         record.burst = self.burst;
         record.closer = self.closer;
-        record._pad = [0; 3];
+        record._pad = [0; 7];
+        record.spurious = sock.read(Field::TcpSpurious).unwrap_or(UNKNOWN_32);
         record.bytes_acked = sock.read(Field::TcpBytesAcked).unwrap_or(UNKNOWN_64);
         record.bytes_received = sock.read(Field::TcpBytesReceived).unwrap_or(UNKNOWN_64);
         record.srtt_us_x8 = sock.read(Field::TcpSmoothedRtt).unwrap_or(UNKNOWN_32);

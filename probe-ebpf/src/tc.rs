@@ -31,11 +31,19 @@ static FLOW_PORTS: Array<u64> = Array::with_max_entries(65536, 0);
 /// No TCP window is larger, so a packet further ahead than this is not part of the stream.
 pub const MAX_WINDOW: u32 = 1 << 30;
 
+/// Linux waits at least this long before it sends an unanswered segment again, and then twice as long.
+const MIN_TIMEOUT: u64 = 200_000_000;
+/// A longer jump in the ids shows that the peer does not number a connection's packets in order.
+const MAX_MISSING: u16 = 64;
+/// A longer payload with no count of segments may have been merged from several by a hypervisor.
+const MAX_UNMERGED: u32 = 1460;
+
 /// Starts to follow a connection that has received up to `received`.
 #[inline(never)]
 pub fn track(socket: &Socket, received: u32) {
     let mut flow = Flow::zeroed();
     (flow.socket, flow.highest, flow.acknowledged) = (socket.streams.id, received, received);
+    flow.last_data = now();
     match FLOWS.insert(key(socket), flow, 0) {
         Ok(()) => count_port(socket, 1),
         Err(_) => ring::count(counter::TABLE_FULL, 1),
@@ -59,10 +67,10 @@ pub fn counts(socket: &Socket) -> Option<&'static WireCounts> {
 
 /// Follows a packet of a socket that is not under TC.
 #[inline(never)]
-pub fn follow_at_socket(socket: &Socket, segment: &Segment, way: u8) {
+pub fn follow_at_socket(socket: &Socket, skb: *mut __sk_buff, segment: &Segment, way: u8) {
     // SAFETY: as in `follow`.
     match FLOWS.get_ptr_mut(socket.streams.id).map(|flow| unsafe { &mut *flow }) {
-        Some(flow) if way == direction::IN => arrived(flow, segment, 0),
+        Some(flow) if way == direction::IN => arrived(flow, skb, segment, 0),
         Some(flow) => departed(flow, segment),
         None => {}
     }
@@ -122,7 +130,7 @@ fn follow<const WAY: u8>(skb: *mut __sk_buff, segment: Option<Segment>) -> Optio
     let (flow, interface) =
         unsafe { (&mut *FLOWS.get_ptr_mut(segment.tuple.key())?, (*skb).ifindex) };
     if WAY == direction::IN {
-        arrived(flow, &segment, interface);
+        arrived(flow, skb, &segment, interface);
     } else {
         departed(flow, &segment);
     }
@@ -130,7 +138,7 @@ fn follow<const WAY: u8>(skb: *mut __sk_buff, segment: Option<Segment>) -> Optio
 }
 
 #[inline(always)]
-fn arrived(flow: &mut Flow, segment: &Segment, interface: u32) {
+fn arrived(flow: &mut Flow, skb: *mut __sk_buff, segment: &Segment, interface: u32) {
     let len = segment.payload_len + u32::from(segment.flags & FIN);
     let end = segment.sequence.wrapping_add(len);
     let is_new = after(end, flow.highest);
@@ -146,7 +154,20 @@ fn arrived(flow: &mut Flow, segment: &Segment, interface: u32) {
     flow.counts.packets_in += 1;
     note_window(flow, segment, direction::IN);
 
-    if after(segment.sequence, flow.highest) {
+    let (id, leaves_hole) = (u16::from_be(segment.id), after(segment.sequence, flow.highest));
+    if id == flow.next_id {
+        flow.in_step = flow.in_step.saturating_add(1);
+    } else {
+        note_jump(flow, id.wrapping_sub(flow.next_id), is_new, leaves_hole);
+    }
+    // SAFETY: `skb` is the program's context.
+    let segments = unsafe { (*skb).gso_segs };
+    flow.next_id = id.wrapping_add(segments.max(1) as u16);
+    if segments == 0 && segment.payload_len > MAX_UNMERGED {
+        flow.in_step = 0;
+    }
+
+    if leaves_hole {
         open_hole(flow, segment.sequence);
     }
     if is_new {
@@ -164,9 +185,7 @@ fn arrived(flow: &mut Flow, segment: &Segment, interface: u32) {
 #[inline(always)]
 fn time_arrival(flow: &mut Flow) {
     let time = now();
-    if flow.last_arrival == 0 {
-        flow.last_gap = 0;
-    } else {
+    if flow.last_arrival != 0 {
         let gap = time.saturating_sub(flow.last_arrival);
         if flow.last_gap != 0 {
             flow.counts.jitter_sum_ns += gap.abs_diff(flow.last_gap);
@@ -174,7 +193,36 @@ fn time_arrival(flow: &mut Flow) {
         }
         flow.last_gap = gap;
     }
-    flow.last_arrival = time;
+    (flow.last_arrival, flow.last_data) = (time, time);
+}
+
+/// The peer's packet ids have jumped by `missing`. A lost segment that nothing follows leaves no hole
+/// in the stream, so this is the only sign of it here.
+#[inline(never)]
+fn note_jump(flow: &mut Flow, missing: u16, is_new: bool, leaves_hole: bool) {
+    if missing > MAX_MISSING {
+        flow.in_step = 0;
+        return;
+    }
+    // A new connection's first answer follows just one packet, which acknowledged the request.
+    let is_numbered = flow.in_step > 0 || (flow.counts.packets_in == 2 && missing <= 2);
+    if !is_numbered || !is_new || flow.has_holes != 0 {
+        return;
+    }
+    let time = now();
+    let silence = time.saturating_sub(flow.last_data);
+    // The peer may have had nothing to send for part of the silence, so only as much of it is
+    // counted as the lost packets explain.
+    let explained = if leaves_hole {
+        flow.last_gap * u64::from(missing)
+    } else if silence >= MIN_TIMEOUT {
+        (MIN_TIMEOUT << missing.min(10)) - MIN_TIMEOUT
+    } else {
+        flow.in_step = 0;
+        return;
+    };
+    let start = time.saturating_sub(explained.min(silence));
+    ring::send_interval(kind::SILENCE, flow.socket, start, time, u32::from(!leaves_hole));
 }
 
 #[inline(always)]
@@ -182,7 +230,7 @@ fn departed(flow: &mut Flow, segment: &Segment) {
     note_window(flow, segment, direction::OUT);
     if segment.payload_len > 0 {
         // The pause between a request and its response is not jitter.
-        flow.last_arrival = 0;
+        (flow.last_arrival, flow.last_gap) = (0, 0);
     }
     if segment.flags & ACK == 0 || !after(segment.acknowledged, flow.acknowledged) {
         return;

@@ -33,10 +33,12 @@ pub enum Command {
     Record(Record),
     /// Read a pcap or pcapng file as a recording. It needs no root
     Import(Import),
-    /// List pathways, oldest first
+    /// List pathways, oldest first, or find one by a request id or a business key
     List(List),
     /// Show one pathway as a waterfall
     Show(Show),
+    /// Say how one pathway came to its outcome, where the time went and which fault came first
+    Explain(Explain),
     /// Retransmits, RTT, jitter and connect time, by process and peer
     Tcp(Tcp),
     /// What a recording captured, lost and could not read
@@ -122,6 +124,8 @@ pub struct List {
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
     #[command(flatten)]
+    pub filter: crate::filter::Filter,
+    #[command(flatten)]
     pub runs: Runs,
     #[command(flatten)]
     pub format: Format,
@@ -131,9 +135,17 @@ pub struct List {
 pub struct Show {
     /// The id of a pathway or of one of its steps, or the start of one
     pub id: String,
-    /// Print each call's new messages and its whole answer
+    /// Print each call's new messages and its whole answer, and every log line
     #[arg(long)]
     pub full: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// The id of a pathway or of one of its steps, or the start of one
+    pub id: String,
     #[command(flatten)]
     pub format: Format,
 }

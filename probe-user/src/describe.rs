@@ -1,6 +1,6 @@
 //! A step of any kind, in words.
 
-use pathprobe_model::{Command, Message, Operation, Step, Tcp, Traffic};
+use pathprobe_model::{Command, Message, Operation, Step, Tcp, ToolCall, Traffic};
 
 use crate::terminal::{known, time};
 
@@ -63,6 +63,10 @@ pub fn answer(step: &Step) -> Option<Message> {
     }
 }
 
+pub fn invocation(call: &ToolCall) -> String {
+    format!("{}({})", call.name, call.arguments)
+}
+
 /// Where it went, who took it, and where its time went, a line for each.
 pub fn facts(step: &Step) -> Vec<String> {
     let mut lines = Vec::new();
@@ -112,18 +116,23 @@ pub fn facts(step: &Step) -> Vec<String> {
             more,
         ));
     }
-    let waits = step.wait_ms;
-    let parts = [
-        ("connect", waits.connect),
-        ("network", waits.network),
-        ("server", waits.server),
-        ("client", waits.client),
-        ("unattributed", waits.unattributed),
-    ];
-    let parts =
-        parts.iter().filter(|(_, ms)| *ms > 0.0).map(|(name, ms)| format!("{name} {}", time(*ms)));
-    lines.push(format!("waits: {}", parts.collect::<Vec<_>>().join(", ")));
+    lines.push(format!("waits: {}", waits(step.wait_ms.parts())));
+    lines.extend(step.stalls.iter().map(|stall| {
+        format!(
+            "stall at +{}, {}: {}",
+            time(stall.offset_ms),
+            time(stall.duration_ms),
+            stall.evidence
+        )
+    }));
+    lines.extend(step.keys.iter().map(|(name, value)| format!("key {name}={value}")));
     lines
+}
+
+/// The parts that took any time.
+pub fn waits(parts: impl IntoIterator<Item = (&'static str, f64)>) -> String {
+    let parts = parts.into_iter().filter(|(_, ms)| *ms > 0.0);
+    parts.map(|(name, ms)| format!("{name} {}", time(ms))).collect::<Vec<_>>().join(", ")
 }
 
 /// `start`, then each labelled value that is known.

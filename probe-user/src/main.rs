@@ -4,6 +4,8 @@ mod cli;
 mod commands;
 mod config;
 mod describe;
+mod explanation;
+mod filter;
 mod location;
 mod pipeline;
 mod signals;

@@ -50,14 +50,7 @@ pub fn known(value: Option<impl ToString>) -> String {
 
 /// A time in milliseconds, to about three figures.
 pub fn time(milliseconds: impl Into<Option<f64>>) -> String {
-    known(milliseconds.into().map(|ms| match ms {
-        0.0 => "0 ms".to_owned(),
-        ..0.9995 => format!("{:.0} µs", ms * 1000.0),
-        ..99.95 => format!("{ms:.1} ms"),
-        ..999.5 => format!("{ms:.0} ms"),
-        ..99_995.0 => format!("{:.2} s", ms / 1000.0),
-        _ => format!("{:.0} s", ms / 1000.0),
-    }))
+    known(milliseconds.into().map(pathprobe_model::time_in_words))
 }
 
 /// In the local time zone.

@@ -3,7 +3,9 @@
 //! pathprobe's probes read plaintext, and a uprobe traps every process that maps its file. So all
 //! of them run in a [`Sandbox`], where they can touch no other process.
 
+mod capture_file;
 mod cgroup;
+mod injected;
 mod link;
 mod program;
 mod recording;
@@ -11,7 +13,9 @@ mod sandbox;
 
 use std::path::{Path, PathBuf};
 
+pub use capture_file::CaptureFile;
 pub use cgroup::Cgroup;
+pub use injected::{Injected, Trial, inject};
 pub use link::{FAR, FAR_V6, Link, NEAR_INTERFACE, Way};
 pub use program::{Finished, Program, wait_until};
 pub use recording::{Recorder, Recording};

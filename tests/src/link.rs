@@ -65,13 +65,21 @@ impl Link<'_> {
     /// Of the TCP packets that go this way and match the nftables expression `which`, drops the
     /// last of every `period`.
     pub fn lose(&self, way: Way, which: &str, period: u32) -> Result<()> {
+        self.block(way, &format!("{which} numgen inc mod {period} == {}", period - 1))
+    }
+
+    /// Drops all of those packets.
+    pub fn block(&self, way: Way, which: &str) -> Result<()> {
         let interface = match way {
             Way::In => "to-far",
             Way::Out => "to-near",
         };
-        let every = format!("numgen inc mod {period} == {}", period - 1);
-        let rule = format!("iifname {interface} meta l4proto tcp {which} {every} counter drop");
+        let rule = format!("iifname {interface} meta l4proto tcp {which} counter drop");
         self.run_in(self.router.pid(), &format!("nft 'add rule inet link loss {rule}'")).map(drop)
+    }
+
+    pub fn mend(&self) -> Result<()> {
+        self.run_in(self.router.pid(), "nft flush chain inet link loss").map(drop)
     }
 
     /// How many packets each rule has dropped.

@@ -30,6 +30,8 @@ pub struct Program {
     stderr: Receiver<String>,
     /// The lines of each that have been taken so far.
     taken: [String; 2],
+    /// How long it may take to end.
+    allowed: Duration,
 }
 
 #[derive(Debug)]
@@ -40,13 +42,21 @@ pub struct Finished {
 }
 
 /// Polls until `condition` gives a value.
-pub fn wait_until<T>(what: &str, mut condition: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+pub fn wait_until<T>(what: &str, condition: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    wait_up_to(*DEADLINE, what, condition)
+}
+
+fn wait_up_to<T>(
+    limit: Duration,
+    what: &str,
+    mut condition: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
     let start = Instant::now();
     loop {
         if let Some(value) = condition()? {
             return Ok(value);
         }
-        ensure!(start.elapsed() < *DEADLINE, "timed out waiting until {what}");
+        ensure!(start.elapsed() < limit, "timed out waiting until {what}");
         thread::sleep(Duration::from_millis(10));
     }
 }
@@ -57,7 +67,11 @@ impl Program {
         let mut child =
             command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))?;
         let (stdout, stderr) = (lines(child.stdout.take()), lines(child.stderr.take()));
-        Ok(Program { child, stdout, stderr, taken: Default::default() })
+        Ok(Program { child, stdout, stderr, taken: Default::default(), allowed: *DEADLINE })
+    }
+
+    pub fn allow(&mut self, time: Duration) {
+        self.allowed = time;
     }
 
     pub fn pid(&self) -> u32 {
@@ -70,7 +84,12 @@ impl Program {
 
     /// Sends an empty line.
     pub fn nudge(&mut self) -> Result<()> {
-        Ok(self.child.stdin.as_ref().context("its input is closed")?.write_all(b"\n")?)
+        self.send("")
+    }
+
+    pub fn send(&mut self, line: &str) -> Result<()> {
+        let mut input = self.child.stdin.as_ref().context("its input is closed")?;
+        Ok(input.write_all(format!("{line}\n").as_bytes())?)
     }
 
     /// The next line of standard output.
@@ -103,7 +122,7 @@ impl Program {
     /// Closes its input, and waits for it and for all that shares its output.
     pub fn finish(mut self) -> Result<Finished> {
         drop(self.child.stdin.take());
-        let status = wait_until("the program ends", || Ok(self.child.try_wait()?))?;
+        let status = wait_up_to(self.allowed, "the program ends", || Ok(self.child.try_wait()?))?;
         let [mut stdout, mut stderr] = std::mem::take(&mut self.taken);
         stdout.extend(std::iter::from_fn(|| self.stdout.recv_timeout(*DEADLINE).ok()));
         stderr.extend(std::iter::from_fn(|| self.stderr.recv_timeout(*DEADLINE).ok()));

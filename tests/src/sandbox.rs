@@ -54,6 +54,13 @@ impl Sandbox {
         for path in libraries.map(|entry| entry.path()).chain(python_files()?.iter().cloned()) {
             sandbox.make_private(&path)?;
         }
+        // The machine's own logs are as little our business as its processes.
+        if std::env::var_os(crate::GUEST_VARIABLE).is_none() {
+            sandbox.sh(
+                "[ ! -e /dev/kmsg ] || mount --bind /dev/null /dev/kmsg
+                        [ ! -d /run/systemd/journal ] || mount -t tmpfs none /run/systemd/journal",
+            )?;
+        }
         sandbox.sh(&format!(
             "ip link set lo up
              openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \

@@ -45,6 +45,11 @@ class Reply:
     encoding: str = ""
     # The connection is dropped after this many events.
     cut_after: int | None = None
+    # The stream pauses before this event, for this many milliseconds.
+    stall: tuple[int, float] | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    # A lone tool call gets this id in place of a unique one.
+    call_id: str = ""
 
 
 def pieces(text: str) -> list[str]:
@@ -59,7 +64,7 @@ def halves(arguments: Json) -> list[str]:
 def openai_answer(request: Json, reply: Reply, name: str, used: tuple[int, int]) -> Json:
     calls = [
         {
-            "id": f"call_{name}_{index}",
+            "id": reply.call_id or f"call_{name}_{index}",
             "type": "function",
             "function": {"name": tool, "arguments": json.dumps(arguments)},
         }
@@ -198,6 +203,7 @@ async def respond(request: Request, reply: Reply, writer: asyncio.StreamWriter) 
     pack = packer(reply.encoding)
     head = f"HTTP/1.1 {reply.status} Scripted\r\n"
     head += f"Content-Encoding: {reply.encoding}\r\n" if reply.encoding else ""
+    head += "".join(f"{name}: {value}\r\n" for name, value in reply.headers.items())
     if events is None:
         await asyncio.sleep(reply.think_ms / 1000)
         body = pack(json.dumps(whole).encode()) + pack(None)
@@ -212,6 +218,8 @@ async def respond(request: Request, reply: Reply, writer: asyncio.StreamWriter) 
     for count, event in enumerate(events):
         if count == reply.cut_after:
             raise ConnectionAbortedError
+        if reply.stall and count == reply.stall[0]:
+            await asyncio.sleep(reply.stall[1] / 1000)
         data = pack(event.encode())
         writer.write(b"%x\r\n%b\r\n" % (len(data), data))
         await writer.drain()

@@ -3,7 +3,6 @@
 import asyncio
 import json
 
-import anthropic
 import openai
 from client import report, run_scenario
 
@@ -36,6 +35,9 @@ def concurrent(count):
 
 def tool_loops():
     """An OpenAI agent runs two tools, and hands its answer to an Anthropic agent that runs one."""
+    # It has thousands of modules, which take minutes to load in a guest.
+    import anthropic
+
     first = openai.OpenAI(base_url=f"{URL}/v1", api_key="none", timeout=600)
     messages = [
         {"role": "system", "content": "You are the scout."},

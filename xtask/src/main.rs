@@ -23,7 +23,7 @@ enum Task {
     Demo(demo::Options),
     /// Run the tests, with the kernel tests here and in 6.1 and 6.12 guests
     Test(test::Options),
-    /// Measure what recording costs, beside bpftrace, and check the targets
+    /// Measure cost, accuracy and scaling, and check the targets
     Bench(bench::Options),
     /// Fuzz the parsers
     Fuzz(fuzz::Options),

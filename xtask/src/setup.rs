@@ -65,6 +65,21 @@ pub fn python() -> Result<()> {
     })
 }
 
+/// Adds the agent frameworks to that environment.
+pub fn frameworks() -> Result<()> {
+    let (stamp, requirements) = (tools().join("venv/frameworks"), workload("frameworks.txt"));
+    once(&stamp, &fs::read_to_string(&requirements)?, || {
+        say("installing LangGraph, the OpenAI Agents SDK and pydantic-ai");
+        let mut pip = Command::new(tools().join("venv/bin/pip"));
+        pip.args(["install", "--quiet", "-r"])
+            .arg(workload("requirements.txt"))
+            .arg("-r")
+            .arg(&requirements)
+            .run()?;
+        Ok(fs::create_dir(&stamp)?)
+    })
+}
+
 pub fn node() -> Result<()> {
     programs(&[("node", "nodejs"), ("npm", "npm")])?;
     let (directory, manifest) =

@@ -31,6 +31,7 @@ const PROGRAMS: &setup::Programs = &[
     ("wget", "wget"),
 ];
 const FILES: &setup::Programs = &[
+    ("/lib/systemd/systemd-journald", "systemd"),
     ("/usr/include/gnutls/gnutls.h", "libgnutls28-dev"),
     ("/usr/include/openssl/ssl.h", "libssl-dev"),
     ("/usr/lib/x86_64-linux-gnu/android/libssl.so.0", "android-libboringssl"),

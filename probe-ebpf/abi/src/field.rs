@@ -57,6 +57,7 @@ fields! {
     TcpCopied = "tcp_sock.copied_seq",
     TcpSmoothedRtt = "tcp_sock.srtt_us",
     TcpRetransmits = "tcp_sock.total_retrans",
+    TcpSpurious = "tcp_sock.dsack_dups",
     TcpSegmentsOut = "tcp_sock.segs_out",
     TcpBytesAcked = "tcp_sock.bytes_acked",
     TcpBytesReceived = "tcp_sock.bytes_received",

@@ -132,7 +132,13 @@ pub struct Flow {
     pub interface: u32,
     pub window_closed: [u8; 2],
     pub has_holes: u8,
-    pub _pad: u8,
+    /// How many packets in a row the peer has numbered consecutively, up to a limit.
+    pub in_step: u8,
+    /// When the last data packet came, or the flow began.
+    pub last_data: u64,
+    /// The IPv4 id that the peer's next packet would have.
+    pub next_id: u16,
+    pub _pad: [u8; 6],
     pub holes: [OpenHole; MAX_OPEN_HOLES],
 }
 

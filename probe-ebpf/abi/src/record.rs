@@ -14,6 +14,9 @@ pub mod kind {
     pub const FORK: u8 = 6;
     pub const EXIT: u8 = 7;
     pub const ACTIVITY: u8 = 8;
+    /// An [`Interval`](super::Interval) in which the peer's packets were all lost. Its count is 1 if
+    /// it ends with a retransmit, and 0 if with a packet that opens a hole.
+    pub const SILENCE: u8 = 9;
 }
 
 /// Where a chunk's bytes were taken.
@@ -170,8 +173,10 @@ pub struct Snapshot {
     pub srtt_us_x8: u32,
     pub retransmits: u32,
     pub segments_out: u32,
+    /// Segments that the peer says it got twice.
+    pub spurious: u32,
     pub closer: u8,
-    pub _pad: [u8; 3],
+    pub _pad: [u8; 7],
 }
 
 /// A stretch of time on a socket.
@@ -220,7 +225,7 @@ pub const MAX_ARGUMENTS: usize = 32 << 10;
 
 const _: () = {
     assert!(size_of::<Chunk>() == 56);
-    assert!(size_of::<Snapshot>() == 184);
+    assert!(size_of::<Snapshot>() == 192);
     assert!(size_of::<Interval>() == 32);
     assert!(size_of::<Activity>() == 56);
     assert!(size_of::<Exec>() == 560);

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use pathprobe_capture::Invoker;
 use pathprobe_export::jsonl::Record;
 use pathprobe_model::Id;
-use pathprobe_pathway::findings;
+use pathprobe_pathway::analyse;
 use pathprobe_store::{Content, Store};
 
 use crate::{
@@ -52,7 +52,7 @@ fn write(out: &mut impl Write, format: ExportFormat, store: &Store, ids: &[Id]) 
         let pathway = store.pathway(id, Content::All)?;
         match format {
             ExportFormat::Jsonl => {
-                Record::new(&pathway, &findings(&pathway)).write_line(&mut *out)?
+                Record::new(&pathway, &analyse(&pathway)).write_line(&mut *out)?
             }
         }
     }

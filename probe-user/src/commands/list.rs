@@ -1,12 +1,13 @@
 //! `pathprobe list`: one row for each pathway.
 
-use std::io::Write;
+use std::{collections::BTreeMap, io::Write};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use pathprobe_export::jsonl::rfc3339;
-use pathprobe_model::{Id, Kind, Llm, Outcome, Pathway, Step, milliseconds};
-use pathprobe_store::{Content, Store};
+use pathprobe_model::{Analysis, Fault, Id, Kind, Llm, Outcome, Pathway, Step, milliseconds};
+use pathprobe_pathway::analyse;
+use pathprobe_store::Store;
 use serde::Serialize;
 
 use crate::{
@@ -33,10 +34,13 @@ pub struct Summary {
     /// Sums over the model calls. Null unless each call that was answered reported its figure.
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
+    /// Their kinds, in order of first appearance.
+    findings: Vec<Fault>,
+    keys: BTreeMap<String, String>,
 }
 
 impl Summary {
-    pub fn of(pathway: &Pathway) -> Summary {
+    pub fn of(pathway: &Pathway, analysis: &Analysis) -> Summary {
         let started = pathway.anchor.wall_time(pathway.span().start);
         let calls = || pathway.exchanges().filter(|step| step.kind == Kind::Llm);
         let total = |figure: fn(&Llm) -> Option<u64>| {
@@ -62,6 +66,8 @@ impl Summary {
             first_call: pathway.exchanges().next().map(describe::call).unwrap_or_default(),
             input_tokens: total(|llm| llm.input_tokens),
             output_tokens: total(|llm| llm.output_tokens),
+            findings: distinct(analysis.findings.iter().map(|finding| &finding.kind)),
+            keys: pathway.steps.iter().rev().flat_map(|step| step.keys.clone()).collect(),
         }
     }
 
@@ -71,15 +77,29 @@ impl Summary {
 }
 
 pub fn run(out: &mut impl Write, options: &cli::List, store: &Store) -> Result<()> {
-    let ids = store.pathway_ids(options.runs.run)?;
-    let shown = &ids[ids.len().saturating_sub(options.limit.unwrap_or(usize::MAX))..];
-    let summaries = shown.iter().map(|&id| Ok(Summary::of(&store.pathway(id, Content::Outputs)?)));
-    let summaries = summaries.collect::<Result<Vec<Summary>>>()?;
+    let (filter, mut summaries) = (&options.filter, Vec::new());
+    for id in filter.candidates(store, options.runs.run)?.into_iter().rev() {
+        if options.limit == Some(summaries.len()) {
+            break;
+        }
+        let pathway = store.pathway(id, filter.content())?;
+        let analysis = analyse(&pathway);
+        summaries
+            .extend(filter.holds(&pathway, &analysis).then(|| Summary::of(&pathway, &analysis)));
+    }
+    summaries.reverse();
     if options.format.json {
         return Ok(terminal::json(out, &summaries)?);
     }
-    if ids.is_empty() {
-        terminal::tell("there are no pathways; `pathprobe status` says what was seen");
+    if summaries.is_empty() {
+        let runs = store.runs(options.runs.run)?;
+        terminal::tell(&match runs.iter().any(|(_, run)| run.status.steps > 0) {
+            true => format!(
+                "no pathway matches{}",
+                filter.hint(runs.iter().all(|(_, run)| run.content))
+            ),
+            false => "there are no pathways; `pathprobe status` says what was seen".to_owned(),
+        });
         return Ok(());
     }
     let row = |summary: &Summary| {
@@ -92,6 +112,10 @@ pub fn run(out: &mut impl Write, options: &cli::List, store: &Store) -> Result<(
             known(summary.input_tokens),
             known(summary.output_tokens),
             summary.verdict(),
+            terminal::shorten(
+                &summary.findings.iter().map(|it| it.name()).collect::<Vec<_>>().join(", "),
+                32,
+            ),
             terminal::shorten(&summary.first_call, 32),
             terminal::shorten(&summary.agents.join(", "), 100),
         ]
@@ -105,6 +129,7 @@ pub fn run(out: &mut impl Write, options: &cli::List, store: &Store) -> Result<(
         ">IN",
         ">OUT",
         "OUTCOME",
+        "FINDINGS",
         "FIRST CALL",
         "AGENTS",
     ];
@@ -116,7 +141,9 @@ fn owes_usage(step: &Step) -> bool {
     step.outcome != Outcome::Error && step.is_generation()
 }
 
-fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
+pub fn distinct<'a, T: Clone + Eq + std::hash::Hash + 'a>(
+    names: impl Iterator<Item = &'a T>,
+) -> Vec<T> {
     let mut seen = std::collections::HashSet::new();
     names.filter(|&name| seen.insert(name)).cloned().collect()
 }

@@ -2,6 +2,7 @@
 
 mod cert;
 mod doctor;
+mod explain;
 mod export;
 mod import;
 mod list;
@@ -38,6 +39,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Doctor(format) => code = doctor::run(out, &format, &config, &location)?,
         Command::List(options) => list::run(out, &options, &location.open()?)?,
         Command::Show(options) => show::run(out, &options, &location.open()?)?,
+        Command::Explain(options) => explain::run(out, &options, &location.open()?)?,
         Command::Tcp(options) => tcp::run(out, &options, &location.open()?)?,
         Command::Status(options) => status::run(out, &options, &location.open()?)?,
         Command::Cert(options) => cert::run(out, &options, &config, &location)?,

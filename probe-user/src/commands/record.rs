@@ -25,6 +25,7 @@ use crate::{
 
 /// How often the ring is drained, when no burst wakes us sooner.
 const TICK: Duration = Duration::from_millis(20);
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 pub fn run(
     options: cli::Record,
@@ -48,7 +49,9 @@ pub fn run(
         .as_ref()
         .map_or_else(|| running_scope(&options.scope), |(launcher, _)| Ok(launcher.scope()))?;
     let (probes, reader) = Probes::attach(scope, &config.capture())?;
-    let destination = runs::begin(describe(&options.scope), &config, &location, invoker.as_ref())?;
+    let mut destination =
+        runs::begin(describe(&options.scope), &config, &location, invoker.as_ref())?;
+    destination.run.boot_id = std::fs::read_to_string(BOOT_ID).ok().map(|id| id.trim().to_owned());
     if let Some(received) = signals.next() {
         return Ok(exit_code(ExitStatus::from_raw(received.signal as i32)));
     }
@@ -68,7 +71,9 @@ pub fn run(
     };
     let mut attached = Status::default();
     follower.report(&mut attached);
-    for feature in attached.features.iter().filter(|feature| !feature.available) {
+    for feature in
+        attached.features.iter().chain(pipeline.log_features()).filter(|feature| !feature.available)
+    {
         tell(&format!("{} is not available: {}", feature.name, feature.detail));
     }
     if child.is_none() {
@@ -77,6 +82,7 @@ pub fn run(
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(watch(&mut pipeline, ring, &signals, &follower, child))?;
+    pipeline.sample_cgroups();
     let mut probes = follower.stop()?;
     probes.sweep_sockets();
     probes.report(&mut attached);

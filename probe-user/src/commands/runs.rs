@@ -35,6 +35,7 @@ pub fn begin(
         location: location.clone(),
         run: Run {
             host: system.nodename().to_string_lossy().into_owned(),
+            boot_id: None,
             kernel: system.release().to_string_lossy().into_owned(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             scope,

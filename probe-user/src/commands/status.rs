@@ -144,6 +144,7 @@ pub fn problems(status: &Status) -> Vec<String> {
                 "links were left out, as identical text fitted more than one pathway"
             }
             "link_evicted" => "steps were forgotten early, so later links to them are missing",
+            "log_line" => "log lines came too fast, and are in no pathway",
             "snapshot_length" => "packets were captured only in part; capture with `tcpdump -s 0`",
             "packet_not_read" => {
                 "packets were IP fragments, or their headers were damaged or cut off"

@@ -8,6 +8,7 @@ mod go;
 mod kernels;
 mod loss;
 mod on_the_host;
+mod pathways;
 mod pipes;
 mod runtimes;
 mod safety;
@@ -103,6 +104,18 @@ fn library<'a>(recording: &'a Recording, name: &str) -> &'a Value {
     all.iter()
         .find(|found| text(&found["path"]).contains(name))
         .unwrap_or_else(|| panic!("{all:?}"))
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("{value} is not a list"))
+}
+
+/// A pathway's cascades, each as "cause relation effect".
+fn cascades(pathway: &Value) -> Vec<String> {
+    let kind = |place: &Value| text(&pathway["findings"][number(place) as usize]["kind"]);
+    let words =
+        |it: &Value| format!("{} {} {}", kind(&it["from"]), text(&it["relation"]), kind(&it["to"]));
+    list(&pathway["cascades"]).iter().map(words).collect()
 }
 
 fn feature<'a>(status: &'a Value, name: &str) -> &'a Value {

@@ -37,8 +37,11 @@ fn replies_with_one_id_find_their_own_requests_and_an_orphan_is_kept() -> Result
 #[ignore = "needs root"]
 fn system_calls_are_probed_only_once_a_process_is_piped_both_ways() -> Result<()> {
     let sandbox = Sandbox::enter()?;
+    // A guest's root is on 9p, where no process can be held, so there they are probed from the start.
+    let is_held = sandbox.sh("findmnt --noheadings --output FSTYPE /")?.trim() != "9p";
+    let unpiped = if is_held { "waiting" } else { "tracepoint" };
     for (line, expected) in
-        [("echo a | cat > /dev/null", "waiting"), ("echo a | cat | cat", "tracepoint")]
+        [("echo a | cat > /dev/null", unpiped), ("echo a | cat | cat", "tracepoint")]
     {
         let command = ["sh", "-c", line].map(String::from);
         let status = sandbox.start_recording_unpiped(&[], &command)?.finish()?.status;

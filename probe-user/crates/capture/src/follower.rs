@@ -53,7 +53,7 @@ impl Follower {
         gate: Option<Arc<Gate>>,
     ) -> Result<Follower, Error> {
         // With no way to hold a new process, its first messages would be missed.
-        if gate.is_none() {
+        if gate.is_none() || !Gate::holds_every_process() {
             probes.attach_stdio();
         }
         let (stop, running) = std::io::pipe().during("create a pipe")?;
@@ -133,6 +133,8 @@ impl Shared {
             if started >= due {
                 lock(&self.probes).follow_cgroup();
                 let processes = lock(&self.probes).processes();
+                // A static program on a network file system is never held.
+                processes.iter().for_each(|&pid| lock(&self.probes).consider_process(pid));
                 scanner.scan(&processes, probe);
                 self.publish();
                 let pause =

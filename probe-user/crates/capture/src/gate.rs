@@ -50,6 +50,13 @@ impl Gate {
         self.0.as_fd()
     }
 
+    /// Whether every process is held as it starts, as it is where it opens the system's libraries.
+    pub fn holds_every_process() -> bool {
+        let mounts = procfs::mounts().unwrap_or_default();
+        let root = mounts.iter().rfind(|mount| mount.point.as_os_str() == "/");
+        root.is_some_and(|root| LOCAL_FILE_SYSTEMS.contains(&root.kind.as_str()))
+    }
+
     /// Marks the calling thread's mounts, which must be in a namespace of its own.
     pub fn mark_mounts(&self) -> std::io::Result<()> {
         // Of mounts at one point, only the last can be reached.

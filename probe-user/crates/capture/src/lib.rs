@@ -19,6 +19,7 @@ mod probes;
 mod procfs;
 mod reader;
 mod scope;
+mod surroundings;
 mod sweep;
 pub mod tc_cost;
 mod tls;
@@ -33,6 +34,7 @@ pub use launch::Launcher;
 pub use probes::{Options, Probes, Stdio};
 pub use reader::{Drained, Reader, boot_time};
 pub use scope::Scope;
+pub use surroundings::{LogSources, Logs, Meter};
 pub use tls::inspect;
 
 /// Lets a layout from the ABI crate be a map's key or value.

@@ -28,7 +28,10 @@ impl Origins {
     }
 
     pub fn of_process(&self, pid: u32) -> Origin {
-        self.hierarchy.of_process(pid).map(|directory| parse(&directory)).unwrap_or_default()
+        self.hierarchy
+            .of_process(pid)
+            .map(|directory| describe(&self.hierarchy, &directory))
+            .unwrap_or_default()
     }
 
     /// The cgroup in which `pid` ran a program. The process may have ended or moved since.
@@ -40,10 +43,15 @@ impl Origins {
         let find = || {
             let own = self.hierarchy.of_process(pid).ok().filter(is_it);
             let found = own.or_else(|| cgroup::tree(&self.hierarchy.mount).into_iter().find(is_it));
-            found.map(|directory| parse(&directory)).unwrap_or_default()
+            found.map(|directory| describe(&self.hierarchy, &directory)).unwrap_or_default()
         };
         self.known.entry(id).or_insert_with(find).clone()
     }
+}
+
+fn describe(hierarchy: &Hierarchy, directory: &Path) -> Origin {
+    let within = directory.strip_prefix(&hierarchy.mount).ok().and_then(Path::to_str);
+    Origin { cgroup: within.map(|path| format!("/{path}")), ..parse(directory) }
 }
 
 /// The innermost of each, as container runtimes and the kubelet name them under either driver.
@@ -54,6 +62,7 @@ fn parse(directory: &Path) -> Origin {
         unit: names().find(is_unit).map(str::to_owned),
         container_id: names().find_map(container_id).map(str::to_owned),
         pod_uid: names().find_map(pod_uid),
+        cgroup: None,
     }
 }
 

@@ -143,7 +143,7 @@ impl Probes {
         }
     }
 
-    /// Attaches the stdio program if `pid`, which is being held, may serve MCP.
+    /// Attaches the stdio program if `pid` may serve MCP.
     pub(crate) fn consider_process(&mut self, pid: u32) {
         if self.defers_stdio && procfs::is_piped(pid) {
             self.attach_stdio();

@@ -85,12 +85,13 @@ impl Translator {
                 let &abi::Activity { socket, time, burst: raw, .. } = head(record)?;
                 Event::Activity { socket: Id(socket), burst: burst(raw)?, time: BootTime(time) }
             }
-            found @ (kind::HOLE | kind::UNREAD) => {
+            found @ (kind::HOLE | kind::SILENCE | kind::UNREAD) => {
                 let &abi::Interval { socket, start, end, count, .. } = head(record)?;
                 let (socket, span) =
                     (Id(socket), Span { start: BootTime(start), end: BootTime(end) });
                 match found {
                     kind::HOLE => Event::Hole { socket, span, count },
+                    kind::SILENCE => Event::Silence { socket, span, is_tail: count > 0 },
                     _ => Event::Unread { socket, span },
                 }
             }
@@ -199,6 +200,7 @@ impl Translator {
             },
             burst: burst(snapshot.burst),
             rtt: rtt.map(|eighths| Duration::from_nanos(eighths * 125)),
+            spurious_retransmits: known_32(snapshot.spurious),
             retransmits: known_32(snapshot.retransmits).filter(|_| self.times_retransmits),
             segments_out: known_32(snapshot.segments_out),
             bytes_acked: known_64(snapshot.bytes_acked),

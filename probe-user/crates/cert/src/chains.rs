@@ -35,7 +35,7 @@ pub fn endings(pathway: &Pathway) -> Vec<Ending<'_>> {
         steps.iter().enumerate().map(|(position, step)| (step.id, position)).collect();
     // Each source, and whether the only evidence is a handoff.
     let mut sources: Vec<BTreeMap<usize, bool>> = vec![BTreeMap::new(); steps.len()];
-    for edge in &pathway.edges {
+    for edge in pathway.edges.iter().filter(|edge| edge.evidence.feeds()) {
         if let (Some(&from), Some(&to)) = (positions.get(&edge.from), positions.get(&edge.to))
             && from < to
         {

@@ -59,6 +59,7 @@ fn pathway(agents: &str, edges: &[(u64, u64, Evidence)]) -> Pathway {
             .iter()
             .map(|&(from, to, evidence)| Edge { from: Id(from), to: Id(to), evidence })
             .collect(),
+        ..Pathway::default()
     }
 }
 

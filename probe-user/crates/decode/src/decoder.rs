@@ -1,6 +1,10 @@
 //! Routes events to their streams and sockets, and decides when each thing is over.
 
-use std::{collections::VecDeque, net::SocketAddr, rc::Rc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    net::SocketAddr,
+    time::Duration,
+};
 
 use pathprobe_model::{
     BootTime, Chunk, Connection, Direction, Event, Id, Incomplete, Observed, Skip, SocketFacts,
@@ -10,8 +14,9 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     Limits,
-    conversation::{Conversation, Output, Place},
-    processes::{Processes, Running},
+    conversation::{Output, Place},
+    processes::Processes,
+    reading::Reading,
     reassembly::{Reassembler, Run},
     settle::{Over, Seen, Settling},
     socket::Socket,
@@ -49,16 +54,6 @@ pub struct Decoder {
     latest: BootTime,
 }
 
-struct Reading {
-    stream: Stream,
-    process: Option<Rc<Running>>,
-    directions: [Reassembler; 2],
-    conversation: Conversation,
-    skips: [Option<Skip>; 2],
-    last_active: BootTime,
-    held: usize,
-}
-
 impl Decoder {
     pub fn new(limits: Limits) -> Decoder {
         Decoder { limits, ..Decoder::default() }
@@ -81,6 +76,9 @@ impl Decoder {
             }
             Event::Hole { socket, span, count } => {
                 self.sockets.entry(socket).and_modify(|socket| socket.add_hole(span, count));
+            }
+            Event::Silence { socket, span, is_tail } => {
+                self.sockets.entry(socket).and_modify(|socket| socket.add_silence(span, is_tail));
             }
             Event::Unread { socket, span } => {
                 self.sockets.entry(socket).and_modify(|socket| socket.add_unread(span));
@@ -156,6 +154,17 @@ impl Decoder {
         }
     }
 
+    pub fn has_process(&self, pid: u32) -> bool {
+        self.processes.get(pid).is_some()
+    }
+
+    /// The cgroups of the processes that may take steps.
+    pub fn cgroups(&self) -> BTreeSet<&str> {
+        let agents = self.processes.all().filter(|running| running.may_be_agent.get());
+        let owners = self.sockets.values().filter_map(|socket| socket.owner.as_ref());
+        agents.chain(owners).filter_map(|it| it.process.origin.cgroup.as_deref()).collect()
+    }
+
     /// What has been decoded so far, and what could not be.
     pub fn status(&self) -> Status {
         self.settling.status.clone()
@@ -227,15 +236,7 @@ impl Decoder {
             if let (Source::Pipe(channel), Some(pid)) = (stream.source, stream.pid) {
                 self.settling.calls.pipes.note(pid, channel, direction);
             }
-            Box::new(Reading {
-                stream: Stream { pid: None, ..stream },
-                process: None,
-                directions: Default::default(),
-                conversation: Conversation::new(stream.source),
-                skips: [None; 2],
-                last_active: time,
-                held: 0,
-            })
+            Box::new(Reading::new(stream, time))
         });
         if reading.stream.pid != stream.pid {
             reading.stream.pid = stream.pid;
@@ -265,7 +266,9 @@ impl Decoder {
 
     /// Takes over what a stream's conversation has produced.
     fn collect(&mut self, id: Id) {
-        let Some(reading) = self.streams.get(&id) else { return };
+        let Some(reading) = self.streams.get_mut(&id) else { return };
+        reading
+            .count_served(&self.output, reading.stream.socket.and_then(|id| self.sockets.get(&id)));
         let Output { finished, replies, started, tunnel_to, strays } =
             std::mem::take(&mut self.output);
         let (seen, skips) = (Seen(reading.stream, reading.process.clone()), reading.skips);
@@ -391,14 +394,6 @@ impl Decoder {
         socket.streams.iter().for_each(|&stream| self.remove(stream, reason));
         self.settling.status.connections += 1;
         emit(Decoded::Connection(Box::new(socket.into_connection())));
-    }
-}
-
-impl Reading {
-    fn recount(&mut self) -> usize {
-        self.held =
-            self.conversation.held() + self.directions.iter().map(Reassembler::held).sum::<usize>();
-        self.held
     }
 }
 

@@ -32,6 +32,29 @@ pub fn parse(bytes: &[u8]) -> Result<Value, Incomplete> {
     leniently(bytes, |text| serde_json::from_str(text))
 }
 
+/// A request's short values, in their places. Its lists of messages and tools are left out.
+pub fn outline(request: &Value) -> Value {
+    const LISTS: [&str; 4] = ["messages", "contents", "input", "tools"];
+    const MAX_VALUES: usize = 512;
+    const MAX_TEXT: usize = 256;
+    fn prune(value: &Value, room: &mut usize) -> Value {
+        let Some(less) = room.checked_sub(1) else { return Value::Null };
+        *room = less;
+        match value {
+            Value::String(text) if text.len() > MAX_TEXT => Value::Null,
+            Value::Array(items) => items.iter().take(16).map(|item| prune(item, room)).collect(),
+            Value::Object(members) => {
+                let is_list =
+                    |name: &str, member: &Value| member.is_array() && LISTS.contains(&name);
+                let kept = members.iter().filter(|(name, member)| !is_list(name, member));
+                kept.take(less).map(|(name, member)| (name.clone(), prune(member, room))).collect()
+            }
+            other => other.clone(),
+        }
+    }
+    prune(request, &mut { MAX_VALUES })
+}
+
 fn without_lone_surrogates(mut json: &str) -> String {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
     let mut repaired = String::with_capacity(json.len());

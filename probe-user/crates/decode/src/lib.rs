@@ -15,10 +15,13 @@ mod json;
 mod llm;
 mod media;
 mod processes;
+mod reading;
 mod reassembly;
 mod rpc;
+mod serving;
 mod settle;
 mod socket;
+mod stalls;
 mod waits;
 mod websocket;
 

@@ -13,6 +13,8 @@ use pathprobe_model::{
 };
 use rustc_hash::FxHashMap;
 
+use crate::serving::Serving;
+
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ash", "ksh", "fish"];
 const INTERPRETERS: [&str; 9] =
     ["python", "pypy", "node", "nodejs", "bun", "deno", "ruby", "perl", "java"];
@@ -38,6 +40,7 @@ pub struct Running {
     pub has_unbound_calls: Cell<bool>,
     /// Why some of its TLS cannot be read, if it is known to have such a library.
     pub foreign_tls: RefCell<Option<String>>,
+    pub serving: RefCell<Serving>,
 }
 
 struct Entry {
@@ -115,6 +118,10 @@ impl Processes {
         });
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Rc<Running>> {
+        self.0.values().map(|entry| &entry.running)
+    }
+
     pub fn exit(&mut self, pid: u32) -> Option<Started> {
         self.0.remove(&pid)?.command
     }
@@ -168,6 +175,7 @@ impl Started {
             requested: self.time,
             answered: step.span.end,
             parent: self.starter.shell,
+            serves_one: starter.serving.borrow_mut().call(self.time, false),
             ..Clues::default()
         };
         step.exec = Some(self.command);

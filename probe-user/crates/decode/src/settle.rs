@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use pathprobe_model::{
-    BootTime, Burst, Clues, Id, Incomplete, Kind, Observed, Outcome, Side, SocketId, Source,
+    BootTime, Burst, Clues, Id, Incomplete, Kind, Observed, Outcome, Side, SocketId, Source, Span,
     Status, Step, Stream, Traffic, Unreadable,
 };
 use rustc_hash::FxHashMap;
@@ -16,10 +16,13 @@ use crate::{
     processes::{Running, Started},
     rpc::{Calls, Reply},
     socket::Socket,
+    stalls,
     waits::{self, Delays, Moments},
 };
 
 pub const SETTLE: Duration = Duration::from_millis(300);
+/// How long a step waits for its response to be read, or a handshake for its first call.
+const MAX_HELD: Duration = Duration::from_secs(60);
 /// More bytes than this, in one direction, are more than a TLS handshake.
 const MAX_HANDSHAKE: u64 = 16 << 10;
 const MAX_UNREADABLE: usize = 1000;
@@ -83,6 +86,14 @@ impl Settling {
             let ((time, id), over) = first.remove_entry();
             self.calls.advance(time, emit);
             match over {
+                Over::Exchange(ref finished, Seen(stream, _))
+                    if now - finished.observed.step.span.end < MAX_HELD
+                        && is_timed_on_arrival(&finished.observed.step, stream)
+                        && let Some(socket) = stream.socket.and_then(|id| sockets.get(&id))
+                        && socket.lies_unread(finished.observed.step.span) =>
+                {
+                    self.waiting.insert((time + SETTLE / 3, id), over);
+                }
                 Over::Exchange(finished, seen) => {
                     self.exchange(id, *finished, seen, sockets, limits, emit)
                 }
@@ -91,6 +102,13 @@ impl Settling {
                     let process =
                         taker(process, stream, socket).map(|running| running.process.clone());
                     self.calls.answer(*reply, id, process, emit);
+                }
+                // A slow handshake is a burst of its own, and its first call may be yet to come.
+                Over::Burst(socket, burst)
+                    if now - burst.span.end < MAX_HELD
+                        && sockets.get(&socket).is_some_and(|it| may_be_handshake(it, burst)) =>
+                {
+                    self.waiting.insert((time + SETTLE, id), over);
                 }
                 Over::Burst(socket, burst) => {
                     let step =
@@ -129,6 +147,21 @@ impl Settling {
             (taker(process, stream, socket.as_deref()), stream.source == Source::Tls);
         let mut delays = Delays::default();
         if let Some(socket) = socket {
+            if is_timed_on_arrival(step, stream) {
+                step.span.end = socket.read_by(step.span.end);
+            }
+            // A call that the close cut off was being waited for until then.
+            if step.incomplete_reasons.iter().any(|reason| reason.is_failure())
+                && let Some(closing) = socket.closing.filter(|_| !shared && !is_multiplexed(step))
+                && closing > step.span.end
+            {
+                let silence = Span { start: clues.answered, end: closing };
+                let has_begun = step.llm.as_ref().is_some_and(|llm| llm.ttft_ms.is_some());
+                clues.pauses.extend(
+                    (has_begun && silence.duration() >= stalls::MIN_STALL).then_some(silence),
+                );
+                step.span.end = closing;
+            }
             let (tcp, settled);
             settled = step.span.end + SETTLE;
             (tcp, delays) = socket.measure(step.side, &mut step.span, shared, settled);
@@ -146,8 +179,13 @@ impl Settling {
         }
         step.id = id;
         step.http.iter_mut().for_each(|http| http.tls = is_tls);
-        step.wait_ms = waits::split(step.side, step.span, &moments, delays);
+        step.wait_ms = waits::split(step.side, step.span, &moments, &delays);
+        step.stalls = stalls::explain(step, std::mem::take(&mut clues.pauses), &delays);
         if let Some(running) = process {
+            if step.side == Side::Client {
+                clues.serves_one =
+                    running.serving.borrow_mut().call(clues.requested, step.kind == Kind::Llm);
+            }
             running
                 .may_be_agent
                 .update(|before| before || (step.kind != Kind::Http && !is_doubtful));
@@ -194,7 +232,7 @@ impl Settling {
             outcome: Outcome::Unknown,
             process: socket.owner.as_ref().map(|owner| owner.process.clone()),
             tcp: Some(tcp),
-            wait_ms: waits::split(side, span, &moments, delays),
+            wait_ms: waits::split(side, span, &moments, &delays),
             ..Step::default()
         };
         Some(Observed { step, clues: Clues { requested, answered: span.end, ..Clues::default() } })
@@ -233,4 +271,21 @@ fn taker(
     process.or(socket
         .filter(|_| stream.source == Source::Packets)
         .and_then(|socket| socket.owner.clone()))
+}
+
+/// Whether the step ends when its last packet came, and not yet when its program read that.
+fn is_timed_on_arrival(step: &Step, stream: Stream) -> bool {
+    stream.source == Source::Packets && step.side == Side::Client && step.is_complete()
+}
+
+/// Such an exchange can be broken off while its connection lives on.
+fn is_multiplexed(step: &Step) -> bool {
+    step.http.as_ref().is_some_and(|http| http.version.as_deref() == Some("2"))
+}
+
+fn may_be_handshake(socket: &Socket, burst: Burst) -> bool {
+    socket.traffic() == Traffic::Tls
+        && !(socket.is_decoded || socket.is_unreadable || socket.facts.closed)
+        && burst.bytes_received.max(burst.bytes_sent) <= MAX_HANDSHAKE
+        && socket.owner.as_ref().is_some_and(|owner| owner.foreign_tls.borrow().is_none())
 }

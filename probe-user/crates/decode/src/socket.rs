@@ -11,9 +11,12 @@ use crate::{hello::Hello, processes::Running, waits::Delays};
 
 /// Entries of each kind that are kept for the steps in progress. Older counts are folded forward.
 const MAX_HISTORY: usize = 1024;
-/// A request this soon after the handshake is what the connection was opened for. It leaves room
-/// for a TLS handshake that loses a packet.
+/// A request this soon after the handshakes is what the connection was opened for.
 const PROMPTLY: Duration = Duration::from_secs(1);
+/// No segment is sent again on a timer sooner than this after a request.
+const MIN_TIMEOUT: Duration = Duration::from_millis(200);
+/// A shorter wait for a connection's first data is part of connecting.
+const MIN_UNUSED: Duration = Duration::from_millis(5);
 
 pub struct Socket {
     pub facts: SocketFacts,
@@ -34,12 +37,16 @@ pub struct Socket {
     resets_received: u32,
     resets_sent: u32,
     first_reset: Option<(BootTime, End)>,
+    /// When either end first began to close it.
+    pub closing: Option<BootTime>,
+    first_data: Option<BootTime>,
     hole_time: Duration,
     first_request: Option<BootTime>,
     samples: VecDeque<Sample>,
     request_starts: VecDeque<BootTime>,
     retransmits: Log,
     holes: Log,
+    silences: Log,
     unread: Log,
 }
 
@@ -47,6 +54,7 @@ struct Sample {
     time: BootTime,
     rtt: Option<Duration>,
     wire: WireFacts,
+    spurious: Option<u32>,
 }
 
 #[derive(Default)]
@@ -89,6 +97,8 @@ impl Socket {
             resets_received: 0,
             resets_sent: 0,
             first_reset: None,
+            closing: None,
+            first_data: None,
             hole_time: Duration::ZERO,
             first_request: None,
             hello: Hello::default(),
@@ -99,6 +109,7 @@ impl Socket {
             request_starts: VecDeque::new(),
             retransmits: Log::default(),
             holes: Log::default(),
+            silences: Log::default(),
             unread: Log::default(),
         }
     }
@@ -115,6 +126,10 @@ impl Socket {
             return;
         }
         self.has_ended |= facts.finished || facts.closed;
+        if self.has_ended || facts.closer.is_some() || self.first_reset.is_some() {
+            self.closing.get_or_insert(facts.time);
+        }
+        self.first_data = self.first_data.or(facts.burst.map(|burst| burst.span.start));
         let new =
             facts.retransmits.unwrap_or(0).saturating_sub(self.facts.retransmits.unwrap_or(0));
         if new > 0 {
@@ -128,6 +143,7 @@ impl Socket {
             time: facts.time,
             rtt: facts.rtt,
             wire: facts.wire.unwrap_or_default(),
+            spurious: facts.spurious_retransmits,
         });
         self.facts = facts;
     }
@@ -137,6 +153,25 @@ impl Socket {
         let covered = self.holes.0.back().map_or(span.start, |(last, _)| last.end.max(span.start));
         self.hole_time += span.end - covered;
         self.holes.push(span, count);
+    }
+
+    pub fn add_silence(&mut self, span: Span, is_tail: bool) {
+        self.silences.push(span, is_tail.into());
+    }
+
+    /// Whether a response that arrived over `span` has surely not been read yet. Reads are sampled
+    /// at least once in each ninth of a response.
+    pub fn lies_unread(&self, span: Span) -> bool {
+        let sampled = self.samples.back().map_or(span.end, |sample| sample.time);
+        let slack = span.duration() / 8 + Duration::from_millis(1);
+        let was_read = self.unread.0.back().is_some_and(|(unread, _)| unread.end >= span.end);
+        self.facts.unread.is_some() && !self.facts.closed && !was_read && sampled + slack < span.end
+    }
+
+    /// When the program read what had arrived by `time`.
+    pub fn read_by(&self, time: BootTime) -> BootTime {
+        let unread = self.unread.0.iter().find(|(unread, _)| unread.contains(time));
+        unread.map_or(time, |(unread, _)| unread.end)
     }
 
     pub fn add_unread(&mut self, span: Span) {
@@ -185,11 +220,18 @@ impl Socket {
     ) -> (Tcp, Delays) {
         let requested = span.start;
         let is_first = *self.first_request.get_or_insert(requested) == requested;
+        let mut unused = None;
         if let (true, Side::Client, Some(connecting), Some(established)) =
             (is_first, side, self.facts.connecting, self.facts.established)
-            && requested - established <= PROMPTLY + 4 * self.first.rtt.unwrap_or_default()
         {
-            span.start = connecting;
+            // The last read before the request is that of the TLS handshake's end.
+            let ready = self.samples.iter().rfind(|sample| sample.time <= requested);
+            let ready = ready.map_or(established, |sample| sample.time.max(established));
+            if requested - ready <= PROMPTLY + 4 * self.first.rtt.unwrap_or_default() {
+                span.start = connecting;
+                let first_data = self.first_data.map(|end| Span { start: established, end });
+                unused = first_data.filter(|idle| idle.duration() >= MIN_UNUSED);
+            }
         }
         while self.request_starts.pop_front_if(|start| *start <= requested).is_some() {}
         // A server's request was on the wire before it was read, and its answer after it was written.
@@ -220,10 +262,25 @@ impl Socket {
             .get(first)
             .zip(last)
             .and_then(|(first, last)| mean_jitter(&first.wire, &last.wire));
+        let spurious = self
+            .samples
+            .get(first)
+            .zip(last)
+            .and_then(|(first, last)| last.spurious?.checked_sub(first.spurious?));
         let rtt = last.and_then(|sample| sample.rtt).or(self.facts.rtt);
 
-        let (retransmits, retransmit_count) = self.retransmits.take(window, shared);
+        let (mut retransmits, retransmit_count) = self.retransmits.take(window, shared);
+        // A probe for an acknowledgement that was merely delayed held nothing up.
+        retransmits.retain(|sent| {
+            spurious < Some(retransmit_count) || sent.start - requested >= MIN_TIMEOUT
+        });
         let (holes, hole_count) = self.holes.take(window, shared);
+        // A jump in the ids that comes sooner is from a lost acknowledgement.
+        let soon = Span { start: requested, end: (requested + MIN_TIMEOUT).min(span.end) };
+        if side == Side::Client && !shared {
+            self.silences.0.retain(|&(silence, tails)| tails == 0 || !soon.contains(silence.end));
+        }
+        let (silences, tail_count) = self.silences.take(window, shared);
         let is_watched = self.facts.wire.is_some();
         let tcp = Tcp {
             connection_id: self.facts.id,
@@ -238,13 +295,20 @@ impl Socket {
             rtt_ms: rtt.map(milliseconds),
             jitter_ms: jitter.map(milliseconds),
             retransmits: self.facts.retransmits.map(|_| retransmit_count),
+            spurious_retransmits: spurious.map(|count| count.min(retransmit_count)),
             inbound_gaps: is_watched.then_some(hole_count),
             inbound_gap_ms: is_watched.then(|| milliseconds(crate::waits::covered(&holes, window))),
+            inbound_tail_losses: (is_watched
+                && self.facts.remote.ip().to_canonical().is_ipv4()
+                && self.facts.unread.is_some())
+            .then_some(tail_count),
             reset: self.first_reset.is_some_and(|(time, _)| time <= until),
         };
         let delays = Delays {
             rtt,
             holes,
+            silences,
+            unused,
             retransmits: retransmits.into_iter().map(|span| span.start).collect(),
             unread: self.unread.take(*span, shared).0,
             all_watched: is_watched

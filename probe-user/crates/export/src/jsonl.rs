@@ -1,11 +1,15 @@
 //! One pathway a line. These fields are a public interface: add to them, and rename none.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use jiff::Timestamp;
 use pathprobe_model::{
-    A2a, Command, Edge, Finding, Grpc, Http, Id, Incomplete, Kind, Llm, Mcp, Origin, Outcome,
-    Pathway, Side, Step, Tcp, Waits, WebSocket, milliseconds,
+    A2a, Analysis, Cascade, Command, CriticalPath, Edge, Fault, Finding, Grpc, Http, Id,
+    Incomplete, Kind, Llm, LogLine, Mcp, Origin, Outcome, Pathway, Resources, Side, Stall, Step,
+    Tcp, Waits, WebSocket, milliseconds,
 };
 use serde::Serialize;
 
@@ -22,7 +26,31 @@ pub struct Record<'a> {
     complete: bool,
     steps: Vec<StepRecord<'a>>,
     edges: &'a [Edge],
-    findings: &'a [Finding],
+    findings: Vec<FindingRecord<'a>>,
+    cascades: &'a [Cascade],
+    critical_path: &'a CriticalPath,
+    logs: Vec<LogRecord<'a>>,
+    logs_omitted: u64,
+    resources: &'a [Resources],
+}
+
+#[derive(Serialize)]
+pub struct FindingRecord<'a> {
+    step: Id,
+    layer: u8,
+    kind: Fault,
+    time: String,
+    summary: &'a str,
+}
+
+#[derive(Serialize)]
+struct LogRecord<'a> {
+    time: String,
+    source: &'a str,
+    pid: Option<u32>,
+    priority: Option<u8>,
+    fault: Option<Fault>,
+    text: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -47,6 +75,9 @@ struct StepRecord<'a> {
     websocket: Option<&'a WebSocket>,
     tcp: Option<&'a Tcp>,
     wait_ms: Waits,
+    stalls: &'a [Stall],
+    keys: &'a BTreeMap<String, String>,
+    trace_id: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -61,7 +92,15 @@ struct ProcessRecord<'a> {
 }
 
 impl<'a> Record<'a> {
-    pub fn new(pathway: &'a Pathway, findings: &'a [Finding]) -> Record<'a> {
+    pub fn new(pathway: &'a Pathway, analysis: &'a Analysis) -> Record<'a> {
+        let log = |line: &'a LogLine| LogRecord {
+            time: rfc3339(pathway.anchor.wall_time(line.time)),
+            source: &line.source,
+            pid: line.pid,
+            priority: line.priority,
+            fault: line.fault,
+            text: line.text.as_deref(),
+        };
         Record {
             schema: SCHEMA,
             id: pathway.id,
@@ -72,12 +111,25 @@ impl<'a> Record<'a> {
             complete: pathway.is_complete(),
             steps: pathway.steps.iter().map(|step| StepRecord::new(step, pathway)).collect(),
             edges: &pathway.edges,
-            findings,
+            findings: analysis.findings.iter().map(|it| FindingRecord::new(it, pathway)).collect(),
+            cascades: &analysis.cascades,
+            critical_path: &analysis.critical_path,
+            logs: pathway.logs.iter().map(log).collect(),
+            logs_omitted: pathway.logs_omitted,
+            resources: &pathway.resources,
         }
     }
 
     pub fn write_line(&self, mut to: impl Write) -> io::Result<()> {
         writeln!(to, "{}", crate::text::safe_json(&serde_json::to_string(self)?))
+    }
+}
+
+impl<'a> FindingRecord<'a> {
+    pub fn new(finding: &'a Finding, pathway: &Pathway) -> FindingRecord<'a> {
+        let &Finding { step, kind, time, ref summary } = finding;
+        let time = rfc3339(pathway.anchor.wall_time(time));
+        FindingRecord { step, layer: kind.layer(), kind, time, summary }
     }
 }
 
@@ -112,6 +164,9 @@ impl<'a> StepRecord<'a> {
             websocket: step.websocket.as_ref(),
             tcp: step.tcp.as_ref(),
             wait_ms: step.wait_ms,
+            stalls: &step.stalls,
+            keys: &step.keys,
+            trace_id: step.trace_id.as_deref(),
         }
     }
 }

@@ -31,6 +31,8 @@ pub struct SocketFacts {
     pub burst: Option<Burst>,
     pub rtt: Option<Duration>,
     pub retransmits: Option<u32>,
+    /// Those that the peer says it already had.
+    pub spurious_retransmits: Option<u32>,
     pub segments_out: Option<u32>,
     pub bytes_acked: Option<u64>,
     pub bytes_received: Option<u64>,

@@ -34,6 +34,12 @@ pub enum Event<'a> {
         span: Span,
         count: u32,
     },
+    /// Nothing arrived, because what the peer sent was lost. `is_tail` if that left no hole.
+    Silence {
+        socket: SocketId,
+        span: Span,
+        is_tail: bool,
+    },
     /// Data lay in the socket, ready and unread.
     Unread {
         socket: SocketId,

@@ -2,8 +2,11 @@
 //!
 //! Unknown is `None`, never zero.
 
+mod analysis;
+mod clues;
 mod connection;
 mod event;
+mod fault;
 mod id;
 mod message;
 mod pathway;
@@ -11,18 +14,25 @@ mod protocols;
 mod run;
 mod saved;
 mod step;
+mod surroundings;
 mod time;
+mod waits;
 
+pub use analysis::{Analysis, Cascade, CriticalPath, Finding, Relation, Segment};
+pub use clues::{Clues, Observed};
 pub use connection::{Burst, Connection, End, SocketFacts, Traffic, WireFacts};
 pub use event::{Chunk, Direction, Event, Exec, Skip, SocketId, Source, Stream};
+pub use fault::Fault;
 pub use id::{Id, InvalidId};
 pub use message::{Message, ToolCall};
-pub use pathway::{Edge, Evidence, Finding, Pathway};
+pub use pathway::{Edge, Evidence, Links, Pathway};
 pub use protocols::{A2a, Command, Grpc, Mcp, WebSocket};
 pub use run::{FeatureStatus, Library, Run, Status, Unreadable};
 pub use saved::decode_text;
 pub use step::{
-    Clues, Http, Incomplete, Kind, Llm, Observed, Operation, Origin, Outcome, Process, Side, Step,
-    Tcp, TokenGaps, Waits,
+    Http, Incomplete, Kind, Llm, Operation, Origin, Outcome, Process, Side, Signs, Step, Tcp,
+    TokenGaps,
 };
-pub use time::{Anchor, BootTime, Span, milliseconds};
+pub use surroundings::{LogLine, Resources, Usage};
+pub use time::{Anchor, BootTime, Span, milliseconds, time_in_words};
+pub use waits::{Stall, StallCause, Waits};

@@ -4,17 +4,34 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Anchor, Id, Outcome, Span, Step};
+use crate::{Anchor, Id, LogLine, Outcome, Resources, Span, Step};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Pathway {
     pub id: Id,
+    /// The recording in which it began.
     pub run: u64,
     pub host: String,
     /// One anchor dates every step, so that a step of the wall clock cannot reorder them.
     pub anchor: Anchor,
     /// In order of start. Never empty.
     pub steps: Vec<Step>,
+    pub edges: Vec<Edge>,
+    /// Whether its next step may still be under way.
+    pub is_open: bool,
+    /// In order of time.
+    pub logs: Vec<LogLine>,
+    /// Lines of its processes and time that are past the limit on `logs`.
+    pub logs_omitted: u64,
+    pub resources: Vec<Resources>,
+}
+
+/// What the linker has found out about a pathway.
+#[derive(Clone, Debug, Default)]
+pub struct Links {
+    pub pathway: Id,
+    /// Pathways that have turned out to be part of `pathway`.
+    pub merged: Vec<Id>,
     pub edges: Vec<Edge>,
 }
 
@@ -28,46 +45,51 @@ pub struct Edge {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Evidence {
-    /// The request extends an earlier request and its answer.
+    /// The request extends an earlier request and its answer, or names it.
     Continues,
-    /// An MCP call or a command is what a model's tool call asked for.
+    /// A call or a command is what a model's tool call asked for.
     ToolCall,
     /// A tool call's id, or a tool's output, comes back in a later request.
     ToolResult,
     /// One step's output appears in another's input.
     Handoff,
+    /// Different agents were given one distinctive input, close in time.
+    SameTask,
+    /// The same request again after a failure.
+    Retry,
     /// From the client's view of an exchange to the server's.
     ServedBy,
-    /// From a shell's command to one that it started.
+    /// From a request that was being served, or a command, to a step taken in its course.
     Nested,
-}
-
-/// A fault on a pathway, placed on a layer of the failure stack.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Finding {
-    pub step: Id,
-    pub layer: u8,
-    pub kind: &'static str,
-    pub summary: String,
+    /// Both requests had the same W3C trace id.
+    Traceparent,
 }
 
 impl Evidence {
+    const NAMES: [(Evidence, &str); 9] = [
+        (Evidence::Continues, "continues"),
+        (Evidence::ToolCall, "tool_call"),
+        (Evidence::ToolResult, "tool_result"),
+        (Evidence::Handoff, "handoff"),
+        (Evidence::SameTask, "same_task"),
+        (Evidence::Retry, "retry"),
+        (Evidence::ServedBy, "served_by"),
+        (Evidence::Nested, "nested"),
+        (Evidence::Traceparent, "traceparent"),
+    ];
+
     pub fn name(self) -> &'static str {
-        match self {
-            Evidence::Continues => "continues",
-            Evidence::ToolCall => "tool_call",
-            Evidence::Nested => "nested",
-            Evidence::ToolResult => "tool_result",
-            Evidence::Handoff => "handoff",
-            Evidence::ServedBy => "served_by",
-        }
+        Evidence::NAMES[self as usize].1
     }
 
     pub fn named(name: &str) -> Option<Evidence> {
+        Evidence::NAMES.iter().find(|(_, known)| *known == name).map(|&(evidence, _)| evidence)
+    }
+
+    /// Whether the later step took something from the earlier one's answer.
+    pub fn feeds(self) -> bool {
         use Evidence::*;
-        [Continues, ToolCall, ToolResult, Handoff, ServedBy, Nested]
-            .into_iter()
-            .find(|evidence| evidence.name() == name)
+        matches!(self, Continues | ToolCall | ToolResult | Handoff)
     }
 }
 
@@ -87,19 +109,22 @@ impl Pathway {
     /// The worst outcome among the steps that fed no other. A failure that the sequence went on
     /// from is a finding, not the outcome.
     pub fn outcome(&self) -> Outcome {
-        // A shell's own status speaks for the commands that it started.
-        let feeding = self.edges.iter().filter_map(|edge| match edge.evidence {
-            Evidence::ServedBy => None,
-            Evidence::Nested => Some(edge.to),
-            _ => Some(edge.from),
-        });
-        let feeding: HashSet<Id> = feeding.collect();
-        let last = self.exchanges().filter(|step| !feeding.contains(&step.id));
-        let outcomes: Vec<Outcome> = last.map(|step| step.outcome).collect();
+        let outcomes: Vec<Outcome> = self.last_steps().map(|step| step.outcome).collect();
         [Outcome::Error, Outcome::Unknown]
             .into_iter()
             .find(|outcome| outcomes.contains(outcome))
             .unwrap_or(Outcome::Ok)
+    }
+
+    /// The steps that the sequence did not go on from.
+    pub fn last_steps(&self) -> impl Iterator<Item = &Step> {
+        // A served request, or a shell, speaks for the steps that were taken in its course.
+        let feeding = self.edges.iter().filter_map(|edge| match edge.evidence {
+            Evidence::Nested => Some(edge.to),
+            evidence => (evidence.feeds() || evidence == Evidence::Retry).then_some(edge.from),
+        });
+        let feeding: HashSet<Id> = feeding.collect();
+        self.exchanges().filter(move |step| !feeding.contains(&step.id))
     }
 
     /// Each exchange once: the server's view is left out where the client's is there.

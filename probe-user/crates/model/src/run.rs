@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
     pub host: String,
+    /// Runs with the same one share a clock, and pathways can span them. `None` for an import.
+    pub boot_id: Option<String>,
     pub kernel: String,
     pub version: String,
     pub scope: String,

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, net::SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    A2a, BootTime, Command, Grpc, Id, Mcp, Message, SocketId, Span, ToolCall, Traffic, WebSocket,
+    A2a, BootTime, Command, Fault, Grpc, Id, Mcp, Message, SocketId, Span, Stall, ToolCall,
+    Traffic, Waits, WebSocket,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +36,16 @@ pub struct Step {
     pub websocket: Option<WebSocket>,
     pub tcp: Option<Tcp>,
     pub wait_ms: Waits,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stalls: Vec<Stall>,
+    /// Business keys, by their configured names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub keys: BTreeMap<String, String>,
+    /// From W3C trace context.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
+    #[serde(default)]
+    pub signs: Signs,
 }
 
 impl Step {
@@ -52,6 +63,25 @@ impl Step {
         (self.outcome, self.error) = (Outcome::Error, Some(error.into()));
     }
 
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(|process| process.pid)
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        self.http.as_ref()?.status
+    }
+
+    /// The ids and keys by which its pathway can be looked up.
+    pub fn labels(&self) -> impl Iterator<Item = &String> {
+        let headers =
+            self.http.iter().flat_map(|http| [&http.request_headers, &http.response_headers]);
+        let is_id = |name: &str| name.ends_with("request-id") || name.ends_with("requestid");
+        let ids = headers.flatten().filter(move |(name, _)| is_id(name)).map(|(_, id)| id);
+        let a2a = self.a2a.iter().flat_map(|a2a| a2a.task_id.iter().chain(&a2a.context_id));
+        let response = self.llm.iter().flat_map(|llm| &llm.response_id);
+        ids.chain(response).chain(a2a).chain(&self.trace_id).chain(self.keys.values())
+    }
+
     /// Whether it is a model call that generates, as one for embeddings does not.
     pub fn is_generation(&self) -> bool {
         self.kind == Kind::Llm
@@ -59,29 +89,25 @@ impl Step {
     }
 }
 
-/// A step on its way from decode to the linker.
-#[derive(Clone, Debug, Default)]
-pub struct Observed {
-    pub step: Step,
-    pub clues: Clues,
+/// What a step's content showed. It is noted while recording, as the content may not be kept.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Signs {
+    /// Each with its summary, which quotes no content.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<(Fault, String)>,
+    /// The same for steps that ask the same of a tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub action: Option<Id>,
+    /// Whether a model's answer speaks of something having failed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub admits_failure: bool,
 }
 
-/// What linking and scrubbing need beyond the step. None of it is stored.
-#[derive(Clone, Debug, Default)]
-pub struct Clues {
-    /// When the request's first byte was seen.
-    pub requested: BootTime,
-    /// When the last generated content, or the last byte of another body, was seen.
-    pub answered: BootTime,
-    /// The same for the client's and the server's view, when both ends are in scope.
-    pub exchange: Option<u64>,
-    /// The step of the shell that started this command.
-    pub parent: Option<Id>,
-    /// The bodies of a call that is not a model call, if they are text.
-    pub request_text: String,
-    pub response_text: String,
-    /// Credentials from the headers and the query, to be removed wherever else they turn up.
-    pub credentials: Vec<String>,
+impl Signs {
+    pub fn has(&self, fault: Fault) -> bool {
+        self.faults.iter().any(|(found, _)| *found == fault)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -181,6 +207,8 @@ pub struct Origin {
     pub unit: Option<String>,
     pub container_id: Option<String>,
     pub pod_uid: Option<String>,
+    /// Its path in the hierarchy.
+    pub cgroup: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -296,18 +324,12 @@ pub struct Tcp {
     pub jitter_ms: Option<f64>,
     /// Segments that this host sent again.
     pub retransmits: Option<u32>,
+    /// Those that the peer says it already had, as when it was only slow to acknowledge them.
+    pub spurious_retransmits: Option<u32>,
     /// Holes in the inbound stream: segments lost or reordered on the way here.
     pub inbound_gaps: Option<u32>,
     pub inbound_gap_ms: Option<f64>,
+    /// Times that the last segment before a pause was lost, which leaves no hole.
+    pub inbound_tail_losses: Option<u32>,
     pub reset: bool,
-}
-
-/// Where a step's time went. The parts add up to its duration.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Waits {
-    pub connect: f64,
-    pub network: f64,
-    pub server: f64,
-    pub client: f64,
-    pub unattributed: f64,
 }

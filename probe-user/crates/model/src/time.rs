@@ -22,6 +22,14 @@ impl Add<Duration> for BootTime {
     }
 }
 
+impl Sub<Duration> for BootTime {
+    type Output = BootTime;
+
+    fn sub(self, duration: Duration) -> BootTime {
+        BootTime(self.0.saturating_sub(duration.as_nanos() as u64))
+    }
+}
+
 impl Sub for BootTime {
     type Output = Duration;
 
@@ -45,10 +53,14 @@ impl Span {
     pub fn contains(self, time: BootTime) -> bool {
         (self.start..=self.end).contains(&time)
     }
+
+    pub fn overlaps(self, other: Span) -> bool {
+        self.start <= other.end && other.start <= self.end
+    }
 }
 
 /// One moment, read from both clocks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Anchor {
     pub boot: BootTime,
     pub wall: Timestamp,
@@ -65,4 +77,16 @@ impl Anchor {
 /// Milliseconds, to the microsecond.
 pub fn milliseconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1000.0
+}
+
+/// A time in milliseconds, to about three figures.
+pub fn time_in_words(ms: f64) -> String {
+    match ms {
+        0.0 => "0 ms".to_owned(),
+        ..0.9995 => format!("{:.0} µs", ms * 1000.0),
+        ..99.95 => format!("{ms:.1} ms"),
+        ..999.5 => format!("{ms:.0} ms"),
+        ..99_995.0 => format!("{:.2} s", ms / 1000.0),
+        _ => format!("{:.0} s", ms / 1000.0),
+    }
 }

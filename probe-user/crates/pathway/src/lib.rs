@@ -4,15 +4,30 @@
 //! process, connection or system prompt is no link, and nor is evidence that fits two pathways.
 
 mod agent;
+mod critical_path;
 mod findings;
-mod history;
-mod linker;
-mod texts;
+mod json;
+mod keys;
+mod link;
+mod phrases;
+mod shape;
+mod signs;
+mod template;
 mod words;
 
-pub use agent::{AgentRule, Agents};
-pub use findings::findings;
-pub use linker::{Limits, Linker, Links};
+use pathprobe_model::{Analysis, Pathway};
+
+pub use agent::{AgentRule, Agents, Alias};
+pub use keys::{KeyRule, note_keys};
+pub use link::{Limits, Linker};
+pub use phrases::fault_in_log;
+pub use signs::{ServedModels, note_signs};
+
+pub fn analyse(pathway: &Pathway) -> Analysis {
+    let shape = shape::Shape::of(pathway);
+    let (findings, cascades) = findings::find(&shape);
+    Analysis { findings, cascades, critical_path: critical_path::of(&shape) }
+}
 
 /// The first 64 bits of a hash of `parts`, which cannot run into one another.
 fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u64 {

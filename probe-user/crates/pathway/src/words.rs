@@ -1,18 +1,22 @@
 //! Text as a run of word hashes. Case, punctuation, layout and JSON escaping make no difference.
 
 /// Words in one fingerprint.
-const SHINGLE: usize = 4;
+pub const SHINGLE: usize = 4;
+/// A word with this many digits, unless it is a year, is taken to name one thing, such as an order.
+const IDENTIFIER_DIGITS: usize = 4;
 
+#[derive(Default)]
 pub struct Words {
     pub hashes: Vec<u64>,
+    pub identifiers: Vec<u64>,
     /// Letters and digits, in all.
     pub letters: usize,
 }
 
 impl Words {
     pub fn of(text: &str) -> Words {
-        let mut words = Words { hashes: Vec::with_capacity(text.len() / 5), letters: 0 };
-        let mut word = 0_u64;
+        let mut words = Words { hashes: Vec::with_capacity(text.len() / 5), ..Words::default() };
+        let (mut word, mut digits, mut number) = (0_u64, 0, 0_u32);
         let mut chars = text.chars();
         loop {
             let next = match chars.next() {
@@ -24,9 +28,17 @@ impl Words {
             if let Some(letter) = letter {
                 word = mix(word, letter.to_ascii_lowercase().into());
                 words.letters += 1;
+                digits += usize::from(letter.is_ascii_digit());
+                number = number
+                    .saturating_mul(10)
+                    .saturating_add(letter.to_digit(10).unwrap_or(u32::MAX));
             }
             if word != 0 && letter.is_none_or(stands_alone) {
-                words.hashes.push(std::mem::take(&mut word));
+                if digits >= IDENTIFIER_DIGITS && !(1900..2100).contains(&number) {
+                    words.identifiers.push(word);
+                }
+                words.hashes.push(word);
+                (word, digits, number) = (0, 0, 0);
             }
             if next.is_none() {
                 return words;
@@ -61,7 +73,7 @@ fn stands_alone(letter: char) -> bool {
     matches!(letter, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{f900}'..='\u{faff}')
 }
 
-fn mix(state: u64, value: u64) -> u64 {
+pub fn mix(state: u64, value: u64) -> u64 {
     let product = (state.rotate_left(23) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     product ^ (product >> 29)
 }

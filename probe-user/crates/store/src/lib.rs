@@ -1,10 +1,12 @@
 //! The store: one SQLite file in a directory that only its owner can read. `schema.sql` is its
 //! format. Whatever is written here must have been through the [`Scrubber`].
 
+mod carried;
 mod content;
 mod messages;
 mod read;
 mod scrub;
+mod surroundings;
 mod write;
 
 use std::{
@@ -86,6 +88,8 @@ impl Store {
         let mut database = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         is_formatted(&database, &path)?;
         database.pragma_update(None, "journal_mode", "wal")?;
+        // Deleted memos hold hashes of content.
+        database.pragma_update(None, "secure_delete", true)?;
         database.pragma_update(None, "synchronous", "normal")?;
         let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
         if !is_formatted(&transaction, &path)? {

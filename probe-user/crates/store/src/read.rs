@@ -1,10 +1,18 @@
 //! Reading runs, pathways and connections back.
 
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
+
 use jiff::Timestamp;
 use pathprobe_model::{Anchor, BootTime, Connection, Edge, Evidence, Id, Pathway, Run, Step};
 use rusqlite::params;
 
 use crate::{Error, Store, messages};
+
+/// While its run goes on, a pathway may still get its next step for this long.
+const OPEN_FOR: Duration = Duration::from_secs(600);
 
 /// How much of each model call is loaded.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,18 +42,41 @@ impl Store {
         }
     }
 
-    /// The pathways of one run or of all, in the order in which they began.
+    /// The pathways with a step in one run, or all, in the order in which they began.
     pub fn pathway_ids(&self, run: Option<u64>) -> Result<Vec<Id>, Error> {
-        let mut select = self.database.prepare_cached(
-            "SELECT id FROM pathways WHERE id = root AND run = ? ORDER BY start_ns, id",
-        )?;
-        let mut ids = Vec::new();
-        for (number, _) in self.runs(run)? {
-            for id in select.query_map([number as i64], |row| row.get::<_, String>(0))? {
-                ids.push(parse_id(&id?)?);
+        Ok(self.pathway_starts(run)?.into_iter().map(|(id, _)| id).collect())
+    }
+
+    /// The same, each with the time at which it began.
+    pub fn pathway_starts(&self, run: Option<u64>) -> Result<Vec<(Id, Timestamp)>, Error> {
+        let query = match run {
+            Some(_) => {
+                "SELECT id, run, start_ns FROM pathways WHERE id IN (
+                 SELECT root FROM steps JOIN pathways ON pathways.id = pathway WHERE steps.run = ?
+             ) ORDER BY run, start_ns, id"
             }
+            None => {
+                "SELECT id, run, start_ns FROM pathways WHERE id = root ORDER BY run, start_ns, id"
+            }
+        };
+        if run.is_some() {
+            self.runs(run)?;
         }
-        Ok(ids)
+        let mut select = self.database.prepare_cached(query)?;
+        let run = rusqlite::params_from_iter(run.map(|run| run as i64));
+        let start = |row: rusqlite::Result<(String, i64, i64)>| {
+            let (id, run, start) = row?;
+            Ok((parse_id(&id)?, self.anchor(run, start)?.wall_time(BootTime(start as u64))))
+        };
+        select.query_map(run, |row| row.try_into())?.map(start).collect()
+    }
+
+    /// The pathways with a step that has this request id, response id or business key.
+    pub fn labelled(&self, label: &str) -> Result<HashSet<Id>, Error> {
+        let query =
+            "SELECT root FROM labels JOIN pathways ON pathways.id = pathway WHERE label = ?";
+        let mut select = self.database.prepare_cached(query)?;
+        select.query_map([label], |row| row.get::<_, String>(0))?.map(|id| parse_id(&id?)).collect()
     }
 
     /// The pathway that has, had, or holds a step with, an id that starts with `prefix`.
@@ -88,14 +119,17 @@ impl Store {
         let (run, start, host) =
             select.query_row([&root], |row| <(i64, i64, String)>::try_from(row))?;
         let anchor = self.anchor(run, start)?;
-        Ok(Pathway {
-            id,
-            run: run as u64,
-            host,
-            anchor,
-            steps: self.steps(&root, content)?,
-            edges: self.edges(&root)?,
-        })
+        let (steps, runs) = self.steps(&root, content)?;
+        let edges = self.edges(&root)?;
+        let mut pathway =
+            Pathway { id, run: run as u64, host, anchor, steps, edges, ..Pathway::default() };
+        let mut select = self
+            .database
+            .prepare_cached("SELECT body ->> 'ended' IS NULL FROM runs WHERE id = ?")?;
+        pathway.is_open = anchor.wall_time(pathway.span().end + OPEN_FOR) > Timestamp::now()
+            && select.query_row([runs.last().unwrap_or(&run)], |row| row.get(0))?;
+        self.surround(&mut pathway, &serde_json::to_string(&runs)?)?;
+        Ok(pathway)
     }
 
     /// Calls `visit` with each connection of one run or of all.
@@ -125,16 +159,24 @@ impl Store {
         Ok(Anchor { boot: BootTime(boot as u64), wall })
     }
 
-    fn steps(&self, root: &str, content: Content) -> Result<Vec<Step>, Error> {
+    /// With the runs that they are from.
+    fn steps(&self, root: &str, content: Content) -> Result<(Vec<Step>, BTreeSet<i64>), Error> {
         let mut select = self.database.prepare_cached(
-            "SELECT body, input, output FROM steps JOIN pathways ON pathways.id = steps.pathway WHERE root = ?",
+            "SELECT body, input, output, steps.run, (SELECT agent FROM aliases WHERE name = body ->> 'agent')
+             FROM steps JOIN pathways ON pathways.id = steps.pathway WHERE root = ?",
         )?;
-        let mut steps = Vec::new();
-        for row in
-            select.query_map([root], |row| <(String, Option<i64>, Option<i64>)>::try_from(row))?
-        {
-            let (body, input, output) = row?;
+        let (mut steps, mut runs) = (Vec::new(), BTreeSet::new());
+        for row in select.query_map([root], |row| row.try_into())? {
+            let (body, input, output, run, alias): (
+                String,
+                Option<i64>,
+                Option<i64>,
+                i64,
+                Option<String>,
+            ) = row?;
             let mut step: Step = serde_json::from_str(&body)?;
+            step.agent = alias.unwrap_or(step.agent);
+            runs.insert(run);
             if let Some(llm) = &mut step.llm {
                 if let Some(last) = input.filter(|_| content == Content::All) {
                     llm.input = Some(messages::get_list(&self.database, last)?);
@@ -147,7 +189,7 @@ impl Store {
             steps.push(step);
         }
         steps.sort_by_key(|step| (step.span.start, step.id));
-        Ok(steps)
+        Ok((steps, runs))
     }
 
     fn edges(&self, root: &str) -> Result<Vec<Edge>, Error> {
@@ -164,6 +206,6 @@ impl Store {
     }
 }
 
-fn parse_id(text: &str) -> Result<Id, Error> {
+pub(crate) fn parse_id(text: &str) -> Result<Id, Error> {
     text.parse().map_err(|error| Error::Damaged(format!("{text:?}: {error}")))
 }

@@ -34,11 +34,42 @@ CREATE TABLE turns (
 CREATE TABLE steps (
     id      TEXT NOT NULL UNIQUE,
     pathway TEXT NOT NULL REFERENCES pathways,
+    run     INTEGER NOT NULL REFERENCES runs,
     input   INTEGER REFERENCES turns,
     output  INTEGER REFERENCES messages,
     body    TEXT NOT NULL
 ) STRICT;
 CREATE INDEX steps_by_pathway ON steps (pathway);
+CREATE INDEX steps_by_run ON steps (run, pathway);
+
+-- Request ids, response ids and business keys, by which a pathway is looked up.
+CREATE TABLE labels (
+    label   TEXT NOT NULL,
+    pathway TEXT NOT NULL REFERENCES pathways,
+    PRIMARY KEY (label, pathway)
+) STRICT, WITHOUT ROWID;
+
+-- Steps that were given `name` are shown as those of `agent`.
+CREATE TABLE aliases (
+    name  TEXT PRIMARY KEY,
+    agent TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- Each model version that has answered for a name, in the order in which they first did.
+CREATE TABLE served_models (
+    asked  TEXT NOT NULL,
+    served TEXT NOT NULL,
+    UNIQUE (asked, served)
+) STRICT;
+
+-- The linker's hashes of recent steps, for the next recording. They are deleted as they age.
+CREATE TABLE memos (
+    run     INTEGER NOT NULL REFERENCES runs,
+    pathway TEXT NOT NULL REFERENCES pathways,
+    end_ns  INTEGER NOT NULL,
+    memo    BLOB NOT NULL
+) STRICT;
+CREATE INDEX memos_by_end ON memos (end_ns);
 
 CREATE TABLE edges (
     pathway  TEXT NOT NULL REFERENCES pathways,
@@ -49,6 +80,7 @@ CREATE TABLE edges (
 ) STRICT, WITHOUT ROWID;
 
 -- Every pathway id ever issued. After a merge, `root` is the pathway that it is now part of.
+-- `run` is the one in which it began.
 CREATE TABLE pathways (
     id       TEXT PRIMARY KEY,
     root     TEXT NOT NULL,
@@ -63,3 +95,21 @@ CREATE TABLE connections (
     body TEXT NOT NULL
 ) STRICT;
 CREATE INDEX connections_by_run ON connections (run);
+
+-- `pid` is null for a line that may concern any process, and `rank` is 0 for one that reports a fault.
+CREATE TABLE logs (
+    run     INTEGER NOT NULL REFERENCES runs,
+    time_ns INTEGER NOT NULL,
+    pid     INTEGER,
+    rank    INTEGER NOT NULL,
+    body    TEXT NOT NULL
+) STRICT;
+CREATE INDEX logs_by_time ON logs (run, time_ns, pid, rank);
+
+CREATE TABLE usage (
+    run     INTEGER NOT NULL REFERENCES runs,
+    cgroup  TEXT NOT NULL,
+    time_ns INTEGER NOT NULL,
+    body    TEXT NOT NULL,
+    PRIMARY KEY (run, cgroup, time_ns)
+) STRICT, WITHOUT ROWID;

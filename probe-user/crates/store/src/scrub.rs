@@ -166,6 +166,7 @@ impl Scrubber {
 /// Every text of a step that came from outside, other than what was said.
 fn names(step: &mut Step) -> Vec<&mut String> {
     let mut names: Vec<&mut String> = step.error.iter_mut().collect();
+    names.extend(step.keys.values_mut());
     let mut optional: Vec<&mut Option<String>> = Vec::new();
     if let Some(http) = &mut step.http {
         let maps = [&mut http.query, &mut http.request_headers, &mut http.response_headers];

@@ -1,14 +1,14 @@
 //! Appending to the store, a batch at a time.
 
-use pathprobe_model::{Anchor, Connection, Edge, Id, Run, Step};
+use pathprobe_model::{Anchor, Connection, Links, Run, Step};
 use rusqlite::{Transaction, TransactionBehavior, params};
 
 use crate::{Error, Store, messages};
 
 /// Writes for one run. They are all kept, or none is.
 pub struct Batch<'a> {
-    transaction: Transaction<'a>,
-    run: i64,
+    pub(crate) transaction: Transaction<'a>,
+    pub(crate) run: i64,
 }
 
 impl Store {
@@ -32,28 +32,21 @@ impl Store {
 }
 
 impl Batch<'_> {
-    /// Adds `step` to `pathway`, of which the pathways in `merged` are now part.
-    pub fn add_step(
-        &self,
-        mut step: Step,
-        pathway: Id,
-        merged: &[Id],
-        edges: &[Edge],
-    ) -> Result<(), Error> {
-        let pathway = pathway.to_string();
+    pub fn add_step(&self, mut step: Step, links: &Links) -> Result<(), Error> {
+        let pathway = links.pathway.to_string();
+        let start = step.span.start.0 as i64;
         self.execute(
-            "INSERT INTO pathways (id, root, run, start_ns) VALUES (?1, ?1, ?2, ?3)
-             ON CONFLICT DO UPDATE SET start_ns = ?3 WHERE ?3 < start_ns",
-            params![pathway, self.run, step.span.start.0 as i64],
+            "INSERT INTO pathways (id, root, run, start_ns) VALUES (?1, ?1, ?2, ?3) ON CONFLICT DO NOTHING",
+            params![pathway, self.run, start],
         )?;
-        for old in merged {
+        self.execute(
+            "UPDATE pathways SET start_ns = ?1 WHERE ?1 < start_ns AND id = (SELECT root FROM pathways WHERE id = ?2)",
+            params![start, pathway],
+        )?;
+        for label in step.labels() {
             self.execute(
-                "UPDATE pathways SET root = ? WHERE root = ?",
-                params![pathway, old.to_string()],
-            )?;
-            self.execute(
-                "UPDATE pathways SET start_ns = min(start_ns, (SELECT start_ns FROM pathways WHERE id = ?)) WHERE id = ?",
-                params![old.to_string(), pathway],
+                "INSERT INTO labels VALUES (?, ?) ON CONFLICT DO NOTHING",
+                [label, &pathway],
             )?;
         }
 
@@ -68,9 +61,34 @@ impl Batch<'_> {
             }
         }
         self.execute(
-            "INSERT INTO steps (id, pathway, input, output, body) VALUES (?, ?, ?, ?, ?)",
-            params![step.id.to_string(), pathway, input, output, serde_json::to_string(&step)?],
+            "INSERT INTO steps (id, pathway, run, input, output, body) VALUES (?, ?, ?, ?, ?, ?)",
+            params![
+                step.id.to_string(),
+                pathway,
+                self.run,
+                input,
+                output,
+                serde_json::to_string(&step)?
+            ],
         )?;
+        self.add_links(links)
+    }
+
+    pub fn add_links(&self, Links { pathway, merged, edges }: &Links) -> Result<(), Error> {
+        let pathway = pathway.to_string();
+        // Another recorder may have merged either since the linker saw it.
+        let mut root_of =
+            self.transaction.prepare_cached("SELECT root FROM pathways WHERE id = ?")?;
+        for old in merged {
+            let [kept, old] = [&pathway, &old.to_string()]
+                .map(|id| root_of.query_row([id], |row| row.get::<_, String>(0)));
+            let (kept, old) = (kept?, old?);
+            self.execute(
+                "UPDATE pathways SET (run, start_ns) = (SELECT min(run), min(start_ns) FROM pathways WHERE id IN (?1, ?2)) WHERE id = ?1",
+                [&kept, &old],
+            )?;
+            self.execute("UPDATE pathways SET root = ? WHERE root = ?", [&kept, &old])?;
+        }
         edges.iter().try_for_each(|edge| {
             self.execute(
                 "INSERT INTO edges (pathway, source, target, evidence) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
@@ -102,7 +120,11 @@ impl Batch<'_> {
         Ok(self.transaction.commit()?)
     }
 
-    fn execute(&self, statement: &str, parameters: impl rusqlite::Params) -> Result<(), Error> {
+    pub(crate) fn execute(
+        &self,
+        statement: &str,
+        parameters: impl rusqlite::Params,
+    ) -> Result<(), Error> {
         self.transaction.prepare_cached(statement)?.execute(parameters)?;
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use jiff::Timestamp;
 use pathprobe_model::{
-    Anchor, BootTime, Command, Edge, Evidence, Id, Llm, Message, Observed, Run, Span, Status, Step,
+    Anchor, BootTime, Command, Edge, Evidence, Id, Links, Llm, Message, Observed, Run, Span, Step,
     ToolCall,
 };
 use pathprobe_store::{Content, Error, Scrubber, Store};
@@ -18,21 +18,14 @@ fn anchor(boot_seconds: u64, wall_seconds: i64) -> Anchor {
 }
 
 fn begin(directory: &Path) -> (Store, u64) {
-    let text = String::new;
-    let started = Timestamp::UNIX_EPOCH;
-    let run = Run {
-        host: text(),
-        kernel: text(),
-        version: text(),
-        scope: text(),
-        content: true,
-        started,
-        ended: None,
-        status: Status::default(),
-    };
+    let run = Run { content: true, ..Run::default() };
     let mut store = Store::create(directory).unwrap();
     let number = store.begin_run(&run, anchor(0, 10_000)).unwrap();
     (store, number)
+}
+
+fn links(pathway: Id, merged: &[Id], edges: &[Edge]) -> Links {
+    Links { pathway, merged: merged.to_vec(), edges: edges.to_vec() }
 }
 
 /// A step that starts `second` seconds after boot.
@@ -58,7 +51,7 @@ fn a_conversation_stores_each_message_once_and_comes_back_whole() {
         };
         history.extend(llm.output());
         steps.push(Step { llm: Some(llm), ..step(turn) });
-        batch.add_step(steps[turn as usize].clone(), Id(7), &[], &[]).unwrap();
+        batch.add_step(steps[turn as usize].clone(), &links(Id(7), &[], &[])).unwrap();
     }
     batch.commit().unwrap();
     assert_eq!(
@@ -79,11 +72,11 @@ fn every_id_goes_on_resolving_after_merges() {
     let [a, b, c, other] = [0xaa, 0xab, 0xcc, 0xcd].map(|start| Id(start << 56));
     let batch = store.batch(run).unwrap();
     for (second, pathway) in [(1, a), (2, other), (3, b), (4, c)] {
-        batch.add_step(step(second), pathway, &[], &[]).unwrap();
+        batch.add_step(step(second), &links(pathway, &[], &[])).unwrap();
     }
     let edge = Edge { from: Id(1), to: Id(5), evidence: Evidence::Handoff };
-    batch.add_step(step(5), b, &[a], &[edge]).unwrap();
-    batch.add_step(step(6), c, &[b], &[]).unwrap();
+    batch.add_step(step(5), &links(b, &[a], &[edge])).unwrap();
+    batch.add_step(step(6), &links(c, &[b], &[])).unwrap();
     batch.commit().unwrap();
 
     assert_eq!(store.pathway_ids(None).unwrap(), [c, other]);
@@ -103,7 +96,7 @@ fn one_anchor_dates_a_whole_pathway() {
     let batch = store.batch(run).unwrap();
     batch.add_anchor(anchor(10, 5_000)).unwrap();
     for (second, pathway) in [(9, Id(1)), (11, Id(1)), (12, Id(2))] {
-        batch.add_step(step(second), pathway, &[], &[]).unwrap();
+        batch.add_step(step(second), &links(pathway, &[], &[])).unwrap();
     }
     batch.commit().unwrap();
     let pathways = store

@@ -1,12 +1,14 @@
 //! Real SDKs, runtimes and tools, which are too slow to run under emulation.
 
 mod a2a;
+mod agents;
 mod import;
 mod mcp;
 mod providers;
 mod stacks;
 mod transports;
 mod unreadable;
+mod waits;
 
 /// What stands for the bytes "not really a picture", after its type.
 const PICTURE: &str =

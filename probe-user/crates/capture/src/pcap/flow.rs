@@ -84,6 +84,7 @@ impl Flow {
                 burst: None,
                 rtt: None,
                 retransmits: Some(0),
+                spurious_retransmits: None,
                 segments_out: Some(0),
                 bytes_acked: Some(0),
                 bytes_received: Some(0),

@@ -106,7 +106,7 @@ impl Content {
         if let Content::A2a(call) = self { call.read_grpc_request(item.data) } else { Ok(()) }
     }
 
-    /// Reads a whole request. A body that has been decoded is let go.
+    /// Reads a whole request, and returns its outline. A body that has been decoded is let go.
     pub fn read_request(
         &mut self,
         head: &Head,
@@ -114,18 +114,19 @@ impl Content {
         place: Place,
         limits: &Limits,
         output: &mut Output,
-    ) -> Result<(), Incomplete> {
+    ) -> Result<Value, Incomplete> {
         if body.is_empty() || (matches!(self, Content::Plain) && !rpc::is_mentioned(body)) {
             if head.method() == Some("POST") && matches!(self, Content::Model(_)) {
                 *self = Content::Plain;
             }
-            return Ok(());
+            return Ok(Value::Null);
         }
         let mut parsed = match json::parse(body) {
             Ok(parsed) => parsed,
             Err(reason) if self.is_decoded() || rpc::may_begin(body) => return Err(reason),
             Err(_) => Value::Null,
         };
+        let outline = json::outline(&parsed);
         let is_mcp = |message: &Value| {
             MCP_HEADERS.iter().any(|name| head.header(name).is_some())
                 || head.query().starts_with("session")
@@ -162,11 +163,11 @@ impl Content {
             };
             if !fits {
                 *self = Content::Plain;
-                return Ok(());
+                return Ok(Value::Null);
             }
         }
         *body = Vec::new();
-        Ok(())
+        Ok(outline)
     }
 
     pub fn response_interest(&mut self, request: Option<&Head>, head: &Head) -> Interest {

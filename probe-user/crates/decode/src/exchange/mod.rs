@@ -7,6 +7,8 @@ use pathprobe_model::{
     BootTime, Clues, Direction, Http, Incomplete, Observed, Outcome, Side, Span, Step,
 };
 
+use serde_json::Value;
+
 use self::content::Content;
 use crate::{
     Limits,
@@ -30,6 +32,7 @@ pub struct Exchange {
     bodies: [Body; 2],
     trailers: Option<Head>,
     content: Content,
+    outline: Value,
     reasons: Vec<Incomplete>,
     /// Why the peer broke it off, if it said.
     pub broken_off: Option<String>,
@@ -53,6 +56,7 @@ impl Exchange {
             response_began: None,
             ended: began.time,
             content: Content::of(request.as_ref(), limits),
+            outline: Value::Null,
             request,
             response: None,
             bodies: Default::default(),
@@ -160,6 +164,7 @@ impl Exchange {
         if let Some(head) = self.request.as_ref().filter(|_| !body.damaged) {
             let result =
                 self.content.read_request(head, &mut body.kept, place, &self.limits, output);
+            let result = result.map(|outline| self.outline = outline);
             self.note(result);
         }
     }
@@ -239,6 +244,9 @@ impl Exchange {
                 requested: self.began.time,
                 answered: self.ended,
                 credentials,
+                headers: request.map(|head| head.headers.clone()).unwrap_or_default(),
+                query: request.map(Head::query).unwrap_or_default().to_owned(),
+                outline: self.outline.clone(),
                 ..Clues::default()
             },
         }

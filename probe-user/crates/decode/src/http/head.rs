@@ -35,7 +35,7 @@ pub struct Head {
     start: Start,
     pub version: &'static str,
     /// Names are in lower case.
-    headers: Vec<(String, String)>,
+    pub headers: Vec<(String, String)>,
     /// About how many bytes it holds.
     pub len: usize,
     /// Whether some of its fields are not known, as when HTTP/2 was joined late.

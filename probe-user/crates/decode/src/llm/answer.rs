@@ -3,11 +3,15 @@
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use pathprobe_model::{BootTime, Llm, TokenGaps, ToolCall, milliseconds};
+use pathprobe_model::{BootTime, Llm, Span, TokenGaps, ToolCall, milliseconds};
 
 use serde_json::Value;
 
-use crate::{json, media::Media};
+use crate::{
+    json,
+    media::Media,
+    stalls::{MAX_STALLS, MIN_STALL},
+};
 
 /// Further choices and tool calls are left out, and the content is marked as truncated.
 const MAX_CHOICES: usize = 128;
@@ -34,6 +38,8 @@ pub struct Answer {
     pub last_content: Option<BootTime>,
     gaps_us: Option<Histogram<u32>>,
     longest_gap: Duration,
+    pub pauses: Vec<Span>,
+    pub is_refusal: bool,
 }
 
 #[derive(Default)]
@@ -202,6 +208,13 @@ impl Answer {
         self.first_content.get_or_insert(time);
         if let Some(gap) = self.last_content.replace(time).map(|previous| time - previous) {
             self.longest_gap = self.longest_gap.max(gap);
+            if gap >= MIN_STALL {
+                self.pauses.push(Span { start: time - gap, end: time });
+                if self.pauses.len() > MAX_STALLS {
+                    self.pauses.sort_by_key(|pause| std::cmp::Reverse(pause.duration()));
+                    self.pauses.pop();
+                }
+            }
             let gaps = self
                 .gaps_us
                 .get_or_insert_with(|| Histogram::new(2).expect("two digits is a valid precision"));

@@ -136,6 +136,8 @@ impl Call {
         }
         let has_request = !step.incomplete_reasons.contains(&Incomplete::RequestMissed);
         clues.answered = self.answer.last_content.unwrap_or(clues.answered);
+        clues.pauses = std::mem::take(&mut self.answer.pauses);
+        clues.is_refusal = self.answer.is_refusal;
         self.answer.write(&mut llm, has_request.then_some(clues.requested), answered);
         if operation == Operation::Embeddings {
             llm.output_text = None;

@@ -117,6 +117,7 @@ pub fn response(text: &str, answer: &mut Answer) -> serde_json::Result<()> {
         };
         answer.add_text(index, &delta.content.text);
         if !delta.refusal.is_empty() {
+            answer.is_refusal = true;
             answer.add_text(index, &delta.refusal);
         }
         if index == 0 {

@@ -40,6 +40,7 @@ pub fn response(json: &str, answer: &mut Answer) -> serde_json::Result<()> {
         | "refusal.delta"
         | "output_audio_transcript.delta"
         | "audio_transcript.delta" => {
+            answer.is_refusal |= event.r#type.ends_with("refusal.delta");
             answer.add_text(0, &event.delta);
         }
         "reasoning_summary_text.delta" | "reasoning_text.delta" => {
@@ -102,7 +103,11 @@ fn whole(response: &Value, answer: &mut Answer) {
 fn add_item(item: &Value, answer: &mut Answer) {
     let content = |key: &str| json::content_text(item[key].clone());
     match text(&item["type"]) {
-        "message" => answer.add_text(0, &content("content")),
+        "message" => {
+            answer.is_refusal |=
+                items(&item["content"]).iter().any(|part| part["type"] == "refusal");
+            answer.add_text(0, &content("content"));
+        }
         "reasoning" => answer.add_reasoning(&(content("summary") + &content("content"))),
         "image_generation_call" => answer.add_text(0, &media::of_part(item).unwrap_or_default()),
         _ => {

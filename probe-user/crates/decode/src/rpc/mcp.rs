@@ -40,6 +40,7 @@ pub fn is_request(message: &Value) -> bool {
 
 /// Makes `observed` the call that `message` begins.
 pub fn write_request(observed: &mut Observed, mut message: Value, transport: &str) {
+    observed.clues.outline = json::outline(&message);
     let mut params = take(&mut message, "params");
     let method = take_string(&mut message, "method");
     let version = take_string(&mut take(&mut params, "_meta"), META_VERSION);

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use pathprobe_model::{Burst, Exec, Side, SocketFacts, Span, Traffic, Waits, WireFacts};
+use pathprobe_model::{
+    Burst, End, Exec, Side, SocketFacts, Span, StallCause, Traffic, Waits, WireFacts,
+};
 
 use crate::*;
 
@@ -37,6 +39,7 @@ fn facts(time: u64, retransmits: u32) -> SocketFacts {
         burst: None,
         rtt: Some(Duration::from_millis(5)),
         retransmits: Some(retransmits),
+        spurious_retransmits: Some(0),
         segments_out: None,
         bytes_acked: None,
         bytes_received: None,
@@ -111,4 +114,73 @@ fn a_second_tls_library_is_reported_and_an_unused_connection_is_not() {
         wire.steps();
         assert_eq!(wire.status().unreadable_connections, unreadable);
     }
+}
+
+fn token(wire: &mut Wire, time: u64) {
+    wire.now = at(time).0;
+    wire.receive(event(r#"{"choices": [{"delta": {"content": "a"}}]}"#));
+}
+
+fn stalls(step: &Step) -> Vec<(f64, StallCause)> {
+    step.stalls.iter().map(|stall| (stall.duration_ms, stall.cause)).collect()
+}
+
+#[test]
+fn each_stall_gets_the_cause_that_covers_most_of_it() {
+    let mut wire = bound();
+    (wire.now, wire.step_ms) = (at(30).0, 0);
+    wire.send(post(CHAT, ASK)).receive(STREAM_HEAD);
+    for time in [500, 510, 520, 932, 940, 950, 1250, 1260, 1270, 1470, 1480, 1730] {
+        token(&mut wire, time);
+    }
+    wire.receive(event("[DONE]")).receive(chunk(""));
+    wire.decoder.handle(Event::Hole { socket: SOCKET, span: span(540, 930), count: 1 });
+    wire.decoder.handle(Event::Unread { socket: SOCKET, span: span(960, 1250) });
+    wire.decoder.handle(Event::Hole { socket: SOCKET, span: span(1465, 1470), count: 1 });
+    wire.decoder.handle(Event::Silence { socket: SOCKET, span: span(1530, 1730), is_tail: true });
+    let step = wire.step();
+    use StallCause::*;
+    assert_eq!(
+        stalls(&step),
+        [(412.0, InboundLoss), (300.0, Client), (200.0, Server), (250.0, InboundLoss)]
+    );
+    assert_eq!(
+        step.stalls[0].evidence,
+        "segment lost on the way in (the stream had a hole for 390 ms)"
+    );
+    assert_eq!(step.tcp.unwrap().inbound_tail_losses, Some(1));
+}
+
+#[test]
+fn a_call_that_is_given_up_lasts_until_the_close() {
+    let mut wire = bound();
+    (wire.now, wire.step_ms) = (at(30).0, 0);
+    wire.send(post(CHAT, ASK)).receive(STREAM_HEAD);
+    token(&mut wire, 100);
+    wire.decoder.handle(Event::Socket(SocketFacts { closer: Some(End::Local), ..facts(2100, 0) }));
+    let step = wire.step();
+    assert_eq!((step.span, stalls(&step)), (span(10, 2100), vec![(2000.0, StallCause::Server)]));
+}
+
+#[test]
+fn a_slow_handshake_is_the_first_calls_connect_time_and_no_step() {
+    let mut wire = bound();
+    let burst = Burst { span: span(16, 20), bytes_received: 0, bytes_sent: 600 };
+    wire.decoder.handle(Event::Activity { socket: SOCKET, burst, time: at(1500) });
+    wire.now = at(1500).0;
+    assert_eq!(wire.steps_so_far(), []);
+    wire.decoder.handle(Event::Socket(facts(3000, 0)));
+    call(&mut wire, 3010, 3100);
+    assert_eq!((wire.step().wait_ms.connect, wire.status().unreadable_connections), (3000.0, 0));
+}
+
+#[test]
+fn a_retransmit_that_the_peer_did_not_need_is_no_network_wait() {
+    let mut wire = bound();
+    call(&mut wire, 30, 130);
+    wire.decoder.handle(Event::Socket(facts(60, 1)));
+    wire.decoder
+        .handle(Event::Socket(SocketFacts { spurious_retransmits: Some(1), ..facts(130, 1) }));
+    let step = wire.step();
+    assert_eq!((step.wait_ms.network, step.tcp.unwrap().spurious_retransmits), (5.0, Some(1)));
 }

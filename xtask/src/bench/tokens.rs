@@ -2,16 +2,17 @@
 //! under bpftrace's count-only probes and under `pathprobe record`, so that the ratio is within
 //! one run. The medians over the rounds are compared with the targets.
 
-use std::{env, fs, path::PathBuf};
+use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use pathprobe_testbed::{Recorder, Sandbox, built, script, tools, wait_until};
 use serde_json::Value;
 
+use super::{Options, print_spread, verdict};
 use crate::{
     setup,
-    shell::{Run, as_root, cargo, say},
+    shell::{Run, cargo, say},
 };
 
 const EVENT: &str = r#"data: {"id":"chatcmpl-bench","object":"chat.completion.chunk","created":1,"model":"m","choices":[{"index":0,"delta":{"content":" token"},"logprobs":null,"finish_reason":null}]}"#;
@@ -19,18 +20,6 @@ const CONTENT: [&str; 2] = ["--content", "full"];
 const MAX_SHARE_OF_BPFTRACE: f64 = 0.25;
 const MAX_TRACKED_NS: f64 = 100.0;
 const MAX_OTHER_NS: f64 = 25.0;
-
-#[derive(clap::Args)]
-pub struct Options {
-    #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
-    /// Tokens in each stream
-    #[arg(long, default_value_t = 50_000, value_parser = clap::value_parser!(u64).range(1..=5_000_000))]
-    tokens: u64,
-    /// The part that needs root
-    #[arg(long, hide = true)]
-    as_root: bool,
-}
 
 /// The workload's own clocks, in microseconds for each token.
 struct Stream {
@@ -57,22 +46,14 @@ struct Recorded {
     lost_tokens: u64,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    if !options.as_root {
-        setup::programs(&[setup::SANDBOX, &[("bpftrace", "bpftrace")]].concat())?;
-        setup::python()?;
-        setup::node()?;
-        setup::go_workloads()?;
-        setup::build()?;
-        cargo().arg("build").args(setup::PACKAGES).args(["--example", "tc_cost"]).run()?;
-        let settings =
-            [format!("--rounds={}", options.rounds), format!("--tokens={}", options.tokens)];
-        return as_root(env::current_exe()?, "load the probes")
-            .args(["bench", "--as-root"])
-            .args(settings)
-            .run();
-    }
+pub fn prepare() -> Result<()> {
+    setup::programs(&[("bpftrace", "bpftrace")])?;
+    setup::node()?;
+    setup::go_workloads()?;
+    cargo().arg("build").args(setup::PACKAGES).args(["--example", "tc_cost"]).run()
+}
 
+pub fn run(options: &Options) -> Result<bool> {
     let sandbox = Sandbox::enter()?.with_node()?;
     sandbox
         .sh("mount -t tracefs none /sys/kernel/tracing; mount -t debugfs none /sys/kernel/debug")?;
@@ -84,8 +65,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let tokens_hold = report_tokens(&rounds, options.tokens);
     let packets_hold = report_packets(&sandbox)?;
-    ensure!(tokens_hold && packets_hold, "a target was missed");
-    Ok(())
+    Ok(tokens_hold && packets_hold)
 }
 
 /// The private copy that the workload loads.
@@ -271,22 +251,4 @@ fn report_packets(sandbox: &Sandbox) -> Result<bool> {
         );
     }
     Ok(holds)
-}
-
-/// Prints the median and the range, and returns the median.
-fn print_spread(name: &str, mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    let median = (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0;
-    let digits = if median < 1.0 { 3 } else { 1 };
-    println!(
-        "  {name:<56}{median:>8.digits$}  ({:.digits$} to {:.digits$})",
-        values[0],
-        values[values.len() - 1]
-    );
-    median
-}
-
-fn verdict(target: &str, holds: bool) -> bool {
-    println!("{} {target}", if holds { "MET:   " } else { "MISSED:" });
-    holds
 }

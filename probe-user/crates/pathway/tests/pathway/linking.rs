@@ -1,66 +1,6 @@
-//! Steps in, edges out.
+//! Conversations, tool calls and handoffs.
 
-use std::time::Duration;
-
-use pathprobe_model::{
-    BootTime, Clues,
-    Evidence::{self, *},
-    Id, Llm, Message, Observed, Outcome, Process, Side, Span, Step, ToolCall,
-};
-use pathprobe_pathway::{AgentRule, Agents, Limits, Linker};
-use regex::Regex;
-use serde_json::json;
-
-const ESSAY: &str = "Tides rise twice a day because the Moon pulls the near ocean harder than it pulls the Earth, \
-    and the Earth harder than the far ocean.\n\"Spring\" tides come when the Sun lines up with it; at the quarters \
-    they work against each other, and the range shrinks. Coastlines then shape the result: a funnel such as Fundy \
-    multiplies it, while an enclosed sea like the Baltic barely stirs, whatever the calendar says about it.";
-
-/// A call by `agent`. Turns alternate from the user's, and the last is the answer.
-fn call(agent: &str, turns: &[&str]) -> Observed {
-    let (answer, turns) = turns.split_last().unwrap();
-    let turns = turns
-        .iter()
-        .zip(["user", "assistant"].into_iter().cycle())
-        .map(|(text, role)| Message::new(role, *text));
-    let input = [Message::new("system", "Shared rules: answer in one short and polite sentence.")]
-        .into_iter()
-        .chain(turns);
-    let llm = Llm {
-        input: Some(input.collect()),
-        output_text: Some((*answer).to_owned()),
-        ..Llm::default()
-    };
-    let step =
-        Step { agent: agent.to_owned(), outcome: Outcome::Ok, llm: Some(llm), ..Step::default() };
-    Observed { step, clues: Clues::default() }
-}
-
-fn llm(observed: &mut Observed) -> &mut Llm {
-    observed.step.llm.as_mut().unwrap()
-}
-
-/// Links steps that ran one after another, a second each, and gives the edges by position.
-fn edges_of(
-    linker: &mut Linker,
-    steps: impl IntoIterator<Item = Observed>,
-) -> Vec<(u64, u64, Evidence)> {
-    let mut edges = Vec::new();
-    for (position, mut observed) in (0..).zip(steps) {
-        let [start, end] = [position, position + 1].map(|second| BootTime(second * 1_000_000_000));
-        (observed.step.id, observed.step.span) = (Id(position), Span { start, end });
-        (observed.clues.requested, observed.clues.answered) = (start, end);
-        edges.extend(
-            linker.link(&observed).edges.iter().map(|edge| (edge.from.0, edge.to.0, edge.evidence)),
-        );
-    }
-    edges.sort_unstable();
-    edges
-}
-
-fn edges(steps: impl IntoIterator<Item = Observed>) -> Vec<(u64, u64, Evidence)> {
-    edges_of(&mut Linker::default(), steps)
-}
+use crate::*;
 
 #[test]
 fn interleaved_conversations_with_identical_answers_stay_apart() {
@@ -210,38 +150,98 @@ fn old_steps_are_forgotten_and_early_evictions_are_counted() {
 }
 
 #[test]
-fn agents_in_one_process_are_told_apart_and_keep_their_names() {
-    let step = |instructions: &str, tools: &[&str]| {
-        let tools = tools.iter().map(|&tool| tool.to_owned()).collect();
-        let llm = Llm {
-            input: Some(vec![Message::new("system", instructions)]),
-            tools,
-            ..Llm::default()
+fn a_trimmed_history_of_short_answers_is_known_by_its_ending() {
+    let steps = [
+        ["My kettle leaks", "OK"].as_slice(),
+        &["My lamp flickers", "OK"],
+        &["My lamp flickers", "OK", "Thanks", "OK"],
+        &["My kettle leaks", "OK", "Thanks", "OK"],
+        &["My kettle leaks", "OK", "Thanks", "OK", "It is a red one", "OK"],
+        &["Thanks", "OK", "It is a red one", "OK", "Bye", "OK"],
+        &["Thanks", "OK", "Bye", "OK"],
+    ];
+    let expected = [(0, 3, Continues), (1, 2, Continues), (3, 4, Continues), (4, 5, Continues)];
+    assert_eq!(edges(steps.map(|turns| call("a", turns))), expected);
+}
+
+#[test]
+fn a_summary_joins_the_conversation_before_it_to_the_one_after() {
+    let question = "Hello, my red kettle from last spring leaks at the base";
+    let summary = "The customer has a kettle that leaks.";
+    let resumed = with(call("a", &["Go on", "OK"]), |it| {
+        llm(it).input.as_mut().unwrap()[0].content += summary
+    });
+    let steps = [
+        call("a", &[question, "OK"]),
+        call("summariser", &[&format!("User: {question}\nAgent: OK"), summary]),
+        resumed,
+    ];
+    assert_eq!(edges(steps), [(0, 1, Handoff), (1, 2, Handoff)]);
+}
+
+#[test]
+fn an_http_call_is_matched_by_its_arguments_and_a_short_result_comes_back() {
+    let [[oslo, oslo_told], [rio, rio_told]] = ["Oslo", "São Paulo"]
+        .map(|city| tool_turn(city, "weather", json!({"city": city, "unit": "C"}), "21"));
+    let steps = [
+        oslo,
+        rio,
+        http("/weather?city=S%C3%A3o+Paulo", "", "21"),
+        http("/weather/Oslo", "", "21"),
+        oslo_told,
+        rio_told,
+        http("/weather/Oslo", "", "21"),
+    ];
+    let mut found = edges(steps);
+    found.retain(|edge| edge.2 != Continues);
+    let expected = [
+        (0, 3, ToolCall),
+        (0, 4, ToolResult),
+        (1, 2, ToolCall),
+        (1, 5, ToolResult),
+        (2, 5, ToolResult),
+        (3, 4, ToolResult),
+    ];
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn identical_tool_calls_are_settled_by_their_results_or_not_at_all() {
+    let play = |results: [&str; 2]| {
+        let [[one, one_told], [two, two_told]] =
+            [0, 1].map(|it| tool_turn(["one", "two"][it], "next", json!({}), results[it]));
+        let tools = [1, 0].map(|it| mcp("next", json!({}), results[it]));
+        let mut found = edges([one, two].into_iter().chain(tools).chain([one_told, two_told]));
+        found.retain(|edge| edge.2 == ToolCall);
+        found
+    };
+    let (left, right) = ESSAY.split_at(190);
+    assert_eq!(play([left, right]), [(0, 3, ToolCall), (1, 2, ToolCall)]);
+    assert_eq!(play([left, left]), []);
+}
+
+#[test]
+fn a_recording_links_to_the_one_before_it_and_a_rerun_does_not() {
+    let first = [call("a", &["tides?", ESSAY]), call("a", &["cats", "OK"])];
+    let second = [call("b", &[ESSAY, "fine"]), call("a", &["cats", "OK", "more", "OK"])];
+    let mut earlier = Linker::default();
+    let memo = |observed: &Observed| (earlier.link(observed).pathway, earlier.memo());
+    let memos: Vec<(Id, Vec<u8>)> = numbered(first.clone()).iter().map(memo).collect();
+    assert!(!memos.iter().any(|(_, memo)| String::from_utf8_lossy(memo).contains("Moon")));
+
+    let resume = |steps: Vec<Observed>| {
+        let mut linker = Linker::default();
+        linker.restore(memos.clone().into_iter().chain([(Id(9), vec![0xff; 9])]));
+        let link = |(number, observed)| {
+            linker.link(&with(at(number * 1000, number * 1000 + 1, observed), |it| {
+                it.step.id = Id(number)
+            }))
         };
-        Step {
-            llm: Some(llm),
-            process: Some(Process { service: "app.py".to_owned(), ..Process::default() }),
-            ..Step::default()
-        }
+        let links: Vec<_> = (10..).zip(steps).map(link).collect();
+        let edges =
+            links.iter().flat_map(|links| &links.edges).map(|edge| (edge.from.0, edge.to.0));
+        (edges.collect::<Vec<_>>(), links[0].pathway)
     };
-    let rule = AgentRule {
-        name: "judge".to_owned(),
-        instructions: Regex::new("verdict").ok(),
-        model: None,
-        tool: None,
-        service: None,
-    };
-    let agents = Agents { rules: vec![rule], quote_instructions: true };
-    let planner = agents.name(&step("You are a travel planner. Today is 2026-01-05.", &["a", "b"]));
-    assert!(planner.starts_with("app.py/travel-planner-today-"), "{planner}");
-    assert_eq!(
-        planner,
-        agents.name(&step("You are a travel planner. Today is 2027-11-30.", &["b", "a"]))
-    );
-    assert_ne!(
-        planner,
-        agents.name(&step("You are a travel planner. Today is 2026-01-05.", &["a"]))
-    );
-    assert_eq!(agents.name(&step("Give a verdict.", &[])), "judge");
-    assert_eq!(agents.name(&step("", &[])), "app.py");
+    assert_eq!(resume(second.to_vec()), (vec![(0, 10), (1, 11)], memos[0].0));
+    assert_eq!(resume([first, second].concat()).0, [(10, 12), (11, 13)]);
 }

@@ -5,8 +5,11 @@
 //!
 //! The queue between them is bounded. If the disk is slow the ring fills, and that loss is counted.
 
+mod surroundings;
+mod writer;
+
 use std::{
-    sync::mpsc::{self, Receiver, SyncSender},
+    sync::mpsc::{self, SyncSender},
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -15,10 +18,10 @@ use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use pathprobe_capture::{Reader, boot_time, pcap::Capture};
 use pathprobe_decode::{Decoded, Decoder};
-use pathprobe_model::{Anchor, BootTime, Run, Status};
-use pathprobe_pathway::{Agents, Linker};
-use pathprobe_store::{Batch, Scrubber, Store, drop_content, limit_content};
+use pathprobe_model::{Anchor, BootTime, Event, FeatureStatus, LogLine, Run, Status, Usage};
+use pathprobe_store::{Scrubber, Store};
 
+use self::{surroundings::Surroundings, writer::Writer};
 use crate::{config::Config, location::Location, terminal};
 
 const QUEUE: usize = 1024;
@@ -32,6 +35,7 @@ const MAX_DRIFT: Duration = Duration::from_millis(10);
 pub struct Pipeline {
     reader: Reader,
     decoder: Decoder,
+    surroundings: Surroundings,
     anchor: Anchor,
     next_status: BootTime,
     sink: Sink,
@@ -55,15 +59,11 @@ struct Sink {
 enum Item {
     Decoded(Decoded),
     Anchor(Anchor),
+    Log(LogLine),
+    Usage(Usage),
+    /// Every event before this time has been decoded.
+    Reached(BootTime),
     Status(Box<Status>, Option<Timestamp>),
-}
-
-struct Writer {
-    run: Run,
-    scrubber: Scrubber,
-    agents: Agents,
-    linker: Linker,
-    content_limit: usize,
 }
 
 impl Pipeline {
@@ -71,17 +71,34 @@ impl Pipeline {
         let anchor = read_clocks();
         let (decoder, sink) =
             (Decoder::new(config.decode_limits()), Sink::start(destination, anchor, config)?);
-        Ok(Pipeline { reader, decoder, anchor, next_status: anchor.boot, sink })
+        let surroundings = Surroundings::watch(&config.log_sources())?;
+        Ok(Pipeline { reader, decoder, surroundings, anchor, next_status: anchor.boot, sink })
+    }
+
+    /// Which logs are being followed.
+    pub fn log_features(&self) -> &[FeatureStatus] {
+        &self.surroundings.logs.features
+    }
+
+    /// Takes a last sample of each cgroup, while a command's is still there.
+    pub fn sample_cgroups(&mut self) {
+        self.surroundings.sample(&mut |item| self.sink.send(item));
     }
 
     /// Moves what the ring has through the stages. Returns whether the ring is now empty.
     /// `attached` adds what the probes' side knows to a status.
     pub fn pump(&mut self, attached: impl FnOnce(&mut Status)) -> bool {
-        let drained = self.reader.drain(RECORDS_PER_TURN, |event| self.decoder.handle(event));
+        let drained = self.reader.drain(RECORDS_PER_TURN, |event| {
+            if let Event::Exec(_) | Event::Exit { .. } = event {
+                self.surroundings.note(&event, &mut |item| self.sink.send(item));
+            }
+            self.decoder.handle(event)
+        });
         for (stream, direction, skip) in self.decoder.take_skips() {
             self.reader.skip(stream, direction, skip);
         }
         self.decoder.advance(drained.up_to, &mut |decoded| self.sink.send(Item::Decoded(decoded)));
+        self.surroundings.advance(drained.up_to, &self.decoder, &mut |item| self.sink.send(item));
 
         let clocks = read_clocks();
         if self.anchor.wall_time(clocks.boot).duration_until(clocks.wall).unsigned_abs() > MAX_DRIFT
@@ -91,6 +108,7 @@ impl Pipeline {
         }
         if clocks.boot >= self.next_status {
             self.next_status = clocks.boot + STATUS_INTERVAL;
+            self.sink.send(Item::Reached(drained.up_to));
             self.sink.send(Item::Status(Box::new(self.status(attached)), None));
         }
         drained.is_empty
@@ -100,6 +118,7 @@ impl Pipeline {
     pub fn finish(mut self, attached: &Status) -> Result<(u64, Run)> {
         let attached = |status: &mut Status| status.set_attachments(attached);
         while !self.pump(attached) {}
+        self.surroundings.finish(&self.decoder, &mut |item| self.sink.send(item));
         self.decoder.finish(&mut |decoded| self.sink.send(Item::Decoded(decoded)));
         let status = self.status(attached);
         self.sink.finish(status, Timestamp::now())
@@ -109,6 +128,8 @@ impl Pipeline {
         let mut status = self.decoder.status();
         self.reader.report(&mut status);
         attached(&mut status);
+        status.features.extend_from_slice(self.log_features());
+        status.add_loss("log_line", self.surroundings.logs.dropped());
         status
     }
 }
@@ -143,13 +164,7 @@ impl Sink {
         let Destination { mut store, location, mut run, scrubber } = destination;
         scrubber.text(&mut run.scope);
         let number = store.begin_run(&run, anchor)?;
-        let writer = Writer {
-            agents: Agents { rules: config.agent_rules(), quote_instructions: run.content },
-            run,
-            scrubber,
-            linker: Linker::new(config.link_limits()),
-            content_limit: config.content_limit(),
-        };
+        let writer = Writer::new(&mut store, run, scrubber, anchor.boot, config)?;
         let (queue, items) = mpsc::sync_channel(QUEUE);
         let write = move || {
             let result = location.as_owner(|| writer.write_all(store, number, &items));
@@ -182,60 +197,6 @@ fn read_clocks() -> Anchor {
         let (boot, wall) = (boot_time(), Timestamp::now());
         if boot_time() - boot < MAX_DRIFT / 4 {
             return Anchor { boot, wall };
-        }
-    }
-}
-
-impl Writer {
-    /// Commits whenever the queue is empty, and at least once for each queue's length.
-    fn write_all(
-        mut self,
-        mut store: Store,
-        run: u64,
-        items: &Receiver<Item>,
-    ) -> Result<Run, pathprobe_store::Error> {
-        while let Ok(first) = items.recv() {
-            let batch = store.batch(run)?;
-            for item in std::iter::once(first).chain(items.try_iter().take(QUEUE)) {
-                self.write(item, &batch)?;
-            }
-            batch.commit()?;
-        }
-        Ok(self.run)
-    }
-
-    fn write(&mut self, item: Item, batch: &Batch) -> Result<(), pathprobe_store::Error> {
-        match item {
-            Item::Decoded(Decoded::Step(mut observed)) => {
-                self.scrubber.step(&mut observed);
-                observed.step.agent = self.agents.name(&observed.step);
-                let links = self.linker.link(&observed);
-                let mut step = observed.step;
-                if self.run.content {
-                    limit_content(&mut step, self.content_limit);
-                } else {
-                    drop_content(&mut step);
-                }
-                batch.add_step(step, links.pathway, &links.merged, &links.edges)
-            }
-            Item::Decoded(Decoded::Connection(mut connection)) => {
-                connection.process.iter_mut().for_each(|process| self.scrubber.process(process));
-                connection.server_name.iter_mut().for_each(|name| self.scrubber.text(name));
-                batch.add_connection(&connection)
-            }
-            Item::Anchor(anchor) => batch.add_anchor(anchor),
-            Item::Status(mut status, ended) => {
-                status.add_loss("ambiguous_link", self.linker.ambiguous);
-                status.add_loss("link_evicted", self.linker.evicted);
-                let programs = status.unreadable.iter_mut().filter_map(|entry| entry.exe.as_mut());
-                let libraries = status.libraries.iter_mut().map(|library| &mut library.path);
-                programs.chain(libraries).for_each(|path| self.scrubber.text(path));
-                if self.run.status == *status && ended.is_none() {
-                    return Ok(());
-                }
-                (self.run.status, self.run.ended) = (*status, ended);
-                batch.update_run(&self.run)
-            }
         }
     }
 }

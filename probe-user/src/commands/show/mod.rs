@@ -1,16 +1,16 @@
 //! `pathprobe show`: one pathway as a waterfall, then what each step said and what went wrong.
 
+mod faults;
+
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     io::{self, Write},
 };
 
 use anyhow::Result;
 use pathprobe_export::{jsonl::Record, text::safe_line};
-use pathprobe_model::{
-    Evidence, Id, Incomplete, Message, Pathway, Side, Span, Step, ToolCall, milliseconds,
-};
-use pathprobe_pathway::findings;
+use pathprobe_model::{Evidence, Id, Incomplete, Message, Pathway, Side, Span, Step, milliseconds};
+use pathprobe_pathway::analyse;
 use pathprobe_store::{Content, Store};
 
 use super::list::Summary;
@@ -25,12 +25,12 @@ const PREVIEW_WIDTH: usize = 100;
 pub fn run(out: &mut impl Write, options: &cli::Show, store: &Store) -> Result<()> {
     let content = if options.full || options.format.json { Content::All } else { Content::Outputs };
     let pathway = store.pathway(store.resolve(&options.id)?, content)?;
-    let findings = findings(&pathway);
+    let analysis = analyse(&pathway);
     if options.format.json {
-        return Ok(terminal::json(out, &Record::new(&pathway, &findings))?);
+        return Ok(terminal::json(out, &Record::new(&pathway, &analysis))?);
     }
 
-    let summary = Summary::of(&pathway);
+    let summary = Summary::of(&pathway, &analysis);
     writeln!(
         out,
         "Pathway {}, run {}, {}",
@@ -52,34 +52,29 @@ pub fn run(out: &mut impl Write, options: &cli::Show, store: &Store) -> Result<(
 
     let numbers: HashMap<Id, usize> =
         pathway.steps.iter().zip(1..).map(|(step, number)| (step.id, number)).collect();
-    waterfall(out, &pathway, &numbers)?;
+    let path = &analysis.critical_path;
+    waterfall(out, &pathway, &numbers, &path.segments.iter().filter_map(|it| it.step).collect())?;
     writeln!(
         out,
         "\n░ before the first token, █ from it on. LOSS is segments resent / gaps in the inbound stream."
     )?;
+    let parts = path.wait_ms.parts().into_iter().chain([("between steps", path.agent_ms)]);
+    writeln!(out, "* on the critical path: {}", describe::waits(parts))?;
     if options.full {
         transcript(out, &pathway, &numbers)?;
     } else {
         previews(out, &pathway)?;
     }
-    if !findings.is_empty() {
-        writeln!(out, "\nFindings")?;
-        let rows = findings.iter().map(|finding| {
-            vec![
-                numbers[&finding.step].to_string(),
-                finding.kind.to_owned(),
-                shorten(&finding.summary, 2 * PREVIEW_WIDTH),
-            ]
-        });
-        terminal::table(out, &[">", "", ""], rows)?;
-    }
-    Ok(())
+    faults::findings(out, &analysis, &numbers)?;
+    faults::logs(out, &pathway, options.full)?;
+    Ok(faults::resources(out, &pathway)?)
 }
 
 fn waterfall(
     out: &mut impl Write,
     pathway: &Pathway,
     numbers: &HashMap<Id, usize>,
+    critical: &HashSet<Id>,
 ) -> io::Result<()> {
     let mut sources: HashMap<Id, BTreeMap<usize, Vec<&str>>> = HashMap::new();
     for edge in &pathway.edges {
@@ -98,7 +93,7 @@ fn waterfall(
             .flatten()
             .map(|(number, how)| format!("#{number} {}", how.join("+")));
         vec![
-            numbers[&step.id].to_string(),
+            format!("{}{}", numbers[&step.id], if critical.contains(&step.id) { "*" } else { " " }),
             shorten(&step.agent, 48) + if step.side == Side::Server { " (server)" } else { "" },
             call(step),
             bar(step, whole),
@@ -114,7 +109,7 @@ fn waterfall(
         ]
     };
     let header = [
-        ">#",
+        "># ",
         "AGENT",
         "CALL",
         "WATERFALL",
@@ -159,10 +154,10 @@ fn bar(step: &Step, whole: Span) -> String {
 }
 
 fn previews(out: &mut impl Write, pathway: &Pathway) -> io::Result<()> {
-    let shown: std::collections::HashSet<Id> = pathway.exchanges().map(|step| step.id).collect();
+    let shown: HashSet<Id> = pathway.exchanges().map(|step| step.id).collect();
     let preview = |(step, number): (&Step, usize)| {
         let output = describe::answer(step).filter(|_| shown.contains(&step.id))?;
-        let calls = output.tool_calls.iter().map(invocation);
+        let calls = output.tool_calls.iter().map(describe::invocation);
         let said = shorten(
             &std::iter::once(output.content).chain(calls).collect::<Vec<_>>().join(" "),
             PREVIEW_WIDTH,
@@ -207,15 +202,11 @@ fn transcript(
                 .content
                 .lines()
                 .map(str::to_owned)
-                .chain(message.tool_calls.iter().map(invocation))
+                .chain(message.tool_calls.iter().map(describe::invocation))
             {
                 writeln!(out, "   │ {}", safe_line(&line.replace('\t', "    ")))?;
             }
         }
     }
     Ok(())
-}
-
-fn invocation(call: &ToolCall) -> String {
-    format!("{}({})", call.name, call.arguments)
 }

@@ -1,9 +1,12 @@
 //! The command line, as far as it goes without root.
 
+mod outside_data;
+mod pathways;
+
 use std::{fs, path::Path, process::Command};
 
 use jiff::Timestamp;
-use pathprobe_model::{Anchor, BootTime, Id, Kind, Llm, Message, Run, Status, Step, ToolCall};
+use pathprobe_model::{Anchor, BootTime, Id, Kind, Links, Llm, Message, Run, Step, ToolCall};
 use pathprobe_store::Store;
 use serde_json::Value;
 
@@ -25,7 +28,8 @@ fn run(directory: &Path, line: &str) -> (i32, String, String) {
 #[test]
 fn without_a_store_the_message_says_how_to_get_one() {
     let home = tempfile::tempdir().unwrap();
-    for line in ["list", "show ab", "status", "tcp", "cert", "export --format jsonl"] {
+    for line in ["list", "show ab", "explain ab", "status", "tcp", "cert", "export --format jsonl"]
+    {
         let (code, stdout, stderr) = run(home.path(), line);
         assert_eq!((code, stdout.as_str()), (1, ""));
         assert!(
@@ -62,6 +66,9 @@ fn a_bad_config_names_its_line() {
         ("[limits]\nconnections = 0", 2, "nonzero"),
         ("[redact]\npatterns = [\n'fine',\n'(open',\n]", 4, "unclosed group"),
         ("[[agents]]\nname = 'a'\n[[agents]]\nname = 'a>b'", 4, "separates"),
+        ("[[keys]]\nname = 'case'", 1, "needs a name, and a `header` or a `json`"),
+        ("[[keys]]\nname = 'case'\nheader = 'Authorization'", 3, "credential"),
+        ("[[keys]]\nname = 'case'\njson = '$..id'", 3, "not a path to one value"),
         ("[cert]\nalpha = 1.5", 2, "at most 1"),
     ] {
         fs::write(home.path().join("c.toml"), config).unwrap();
@@ -76,7 +83,7 @@ fn a_bad_config_names_its_line() {
 #[test]
 fn the_documented_config_is_valid_and_cert_needs_no_store() {
     let home = tempfile::tempdir().unwrap();
-    let page = include_str!("../../docs/configuration.md");
+    let page = include_str!("../../../docs/configuration.md");
     let example = page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
     fs::write(
         home.path().join("c.toml"),
@@ -105,9 +112,7 @@ fn captured_text_cannot_act_on_the_terminal() {
         version: text(),
         scope: text(),
         content: true,
-        started: Timestamp::UNIX_EPOCH,
-        ended: None,
-        status: Status::default(),
+        ..Run::default()
     };
     let llm = Llm {
         model: Some(text()),
@@ -129,12 +134,14 @@ fn captured_text_cannot_act_on_the_terminal() {
         .begin_run(&run_record, Anchor { boot: BootTime(0), wall: Timestamp::UNIX_EPOCH })
         .unwrap();
     let batch = store.batch(number).unwrap();
-    batch.add_step(step, Id(0xab << 56), &[], &[]).unwrap();
+    batch.add_step(step, &Links { pathway: Id(0xab << 56), ..Links::default() }).unwrap();
     batch.commit().unwrap();
 
     for line in [
         "list",
         "list --json",
+        "explain ab",
+        "explain ab --json",
         "show ab",
         "show ab --full",
         "show ab --json",

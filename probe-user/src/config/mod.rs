@@ -1,5 +1,7 @@
 //! The configuration file. Each value is checked as it is read, so that an error names its line.
 
+mod keys;
+
 use std::{
     fs,
     num::{NonZeroU32, NonZeroUsize},
@@ -9,8 +11,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use pathprobe_capture::{Stdio, TcMode};
-use pathprobe_pathway::AgentRule;
+use pathprobe_capture::{LogSources, Stdio, TcMode};
+use pathprobe_pathway::{AgentRule, KeyRule};
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -32,6 +34,8 @@ pub struct Config {
     tc: Tc,
     returns: Returns,
     agents: Vec<Agent>,
+    keys: Vec<keys::Key>,
+    logs: Logs,
     redact: Redact,
     limits: Limits,
     pub cert: Cert,
@@ -61,6 +65,14 @@ struct Agent {
     model: Option<Pattern>,
     tool: Option<Pattern>,
     service: Option<Pattern>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Logs {
+    kernel: Option<bool>,
+    journal: Option<bool>,
+    files: Vec<PathBuf>,
 }
 
 #[derive(Default, Deserialize)]
@@ -97,8 +109,10 @@ impl Config {
         let wrong = || WrongCall(format!("cannot use the config {}", path.display()));
         let text = pathprobe_model::decode_text(&fs::read(path).with_context(wrong)?);
         let mut config: Config = toml::from_str(&text).with_context(wrong)?;
-        // A relative store is beside the file, wherever the command is run.
-        config.store = config.store.map(|store| path.with_file_name("").join(store));
+        // A relative path is beside the file, wherever the command is run.
+        for relative in config.store.iter_mut().chain(&mut config.logs.files) {
+            *relative = path.with_file_name("").join(&relative);
+        }
         Ok(config)
     }
 
@@ -159,6 +173,19 @@ impl Config {
             service: regex(&agent.service),
         };
         self.agents.iter().map(rule).collect()
+    }
+
+    pub fn key_rules(&self) -> Vec<KeyRule> {
+        self.keys.iter().map(|key| key.0.clone()).collect()
+    }
+
+    pub fn log_sources(&self) -> LogSources {
+        let Logs { kernel, journal, files } = &self.logs;
+        LogSources {
+            kernel: kernel.unwrap_or(true),
+            journal: journal.unwrap_or(true),
+            files: files.clone(),
+        }
     }
 
     pub fn redactions(&self) -> Vec<Regex> {

@@ -1,0 +1,98 @@
+//! The measurements, each checked against its target.
+
+mod accuracy;
+mod scaling;
+mod tokens;
+mod waits;
+
+use std::{env, thread};
+
+use anyhow::{Result, anyhow, ensure};
+use clap::ValueEnum;
+
+use crate::{
+    setup,
+    shell::{Run, as_root},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// [default: all]
+    parts: Vec<Part>,
+    /// Rounds of the token stream
+    #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Tokens in each stream
+    #[arg(long, default_value_t = 50_000, value_parser = clap::value_parser!(u64).range(1..=5_000_000))]
+    tokens: u64,
+    /// Chooses the cases of the accuracy benchmark
+    #[arg(long, default_value_t = 1)]
+    seed: u32,
+    /// The part that needs root
+    #[arg(long, hide = true)]
+    as_root: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// What recording adds to a token, beside bpftrace, and to a packet
+    Tokens,
+    /// Whether concurrent sequences on real frameworks come out as the right pathways
+    Accuracy,
+    /// Whether the largest wait names an injected fault
+    Waits,
+    /// How time grows with the number of pathways, and with one pathway's steps
+    Scaling,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
+    if !options.as_root {
+        setup::programs(setup::SANDBOX)?;
+        setup::python()?;
+        setup::build()?;
+        if parts.contains(&Part::Tokens) {
+            tokens::prepare()?;
+        }
+        if parts.contains(&Part::Accuracy) {
+            setup::frameworks()?;
+        }
+        return as_root(env::current_exe()?, "load the probes")
+            .args(env::args_os().skip(1))
+            .arg("--as-root")
+            .run();
+    }
+
+    let mut all_hold = true;
+    for part in parts {
+        let measure = || match part {
+            Part::Tokens => tokens::run(options),
+            Part::Accuracy => accuracy::run(options.seed),
+            Part::Waits => waits::run(),
+            Part::Scaling => scaling::run(),
+        };
+        // A sandbox is its thread's.
+        all_hold &= thread::scope(|threads| threads.spawn(measure).join())
+            .map_err(|_| anyhow!("it panicked"))??;
+    }
+    ensure!(all_hold, "a target was missed");
+    Ok(())
+}
+
+/// Prints the median and the range, and returns the median.
+fn print_spread(name: &str, mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    let median = (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0;
+    let digits = if median < 1.0 { 3 } else { 1 };
+    println!(
+        "  {name:<56}{median:>8.digits$}  ({:.digits$} to {:.digits$})",
+        values[0],
+        values[values.len() - 1]
+    );
+    median
+}
+
+fn verdict(target: &str, holds: bool) -> bool {
+    println!("{} {target}", if holds { "MET:   " } else { "MISSED:" });
+    holds
+}
