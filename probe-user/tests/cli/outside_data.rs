@@ -108,11 +108,8 @@ fn chained_recordings_are_one_pathway_each_alone_and_interleaved() {
     }
     for shift in [0, 1, 7, 45] {
         for together in [play(&recordings, shift), play(recordings.iter().rev(), shift)] {
-            assert_eq!(
-                together.symmetric_difference(&alone).collect::<Vec<_>>(),
-                [&Group::new(); 0],
-                "shift {shift}"
-            );
+            let differing: Vec<_> = together.symmetric_difference(&alone).collect();
+            assert!(differing.is_empty(), "shift {shift}: {differing:?}");
         }
     }
 }
