@@ -43,8 +43,11 @@ pub enum Command {
     Tcp(Tcp),
     /// What a recording captured, lost and could not read
     Status(Status),
-    /// CERT coordination metrics, from recorded runs or a scores file
-    Cert(Cert),
+    /// Whether a pipeline beats its best agent, and whether it drifts: the CERT metrics
+    Cert(Box<crate::commands::cert::Options>),
+    /// Experiments, which call a model that you name
+    #[command(subcommand)]
+    Lab(Lab),
     /// Write pathways for other programs
     Export(Export),
 }
@@ -172,19 +175,11 @@ pub struct Status {
     pub format: Format,
 }
 
-#[derive(Args)]
-pub struct Cert {
-    /// A CSV file with the columns pipeline, task and score; or id, task and score for recorded
-    /// runs. `-` is standard input [default: score recorded runs by wire success]
-    #[arg(long, value_name = "FILE")]
-    pub scores: Option<PathBuf>,
-    /// What each further stage multiplies the baseline by [default: 0.93]
-    #[arg(long)]
-    pub alpha: Option<crate::config::Alpha>,
-    #[command(flatten)]
-    pub runs: Runs,
-    #[command(flatten)]
-    pub format: Format,
+#[derive(Subcommand)]
+pub enum Lab {
+    /// Run CERT's protocol on a recorded pipeline: each agent alone, each pair, the whole chain, and
+    /// one request many times
+    Trial(crate::commands::lab::Options),
 }
 
 #[derive(Args)]
@@ -214,5 +209,11 @@ pub struct WrongCall(pub String);
 impl fmt::Display for WrongCall {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.0)
+    }
+}
+
+impl WrongCall {
+    pub fn error(message: impl Into<String>) -> anyhow::Error {
+        anyhow::Error::msg(WrongCall(message.into()))
     }
 }

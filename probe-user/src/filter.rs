@@ -52,13 +52,7 @@ struct Findings(Vec<Fault>);
 impl Filter {
     /// The pathways that the store's indexes leave, oldest first.
     pub fn candidates(&self, store: &Store, run: Option<u64>) -> Result<Vec<Id>> {
-        if let Some((since, until)) =
-            self.since.zip(self.until).filter(|(since, until)| since > until)
-        {
-            return Err(anyhow::Error::msg(WrongCall(format!(
-                "--since ({since}) is after --until ({until})"
-            ))));
-        }
+        check_order(self.since, self.until)?;
         let mut starts = store.pathway_starts(run)?;
         starts.retain(|&(_, start)| {
             self.since.is_none_or(|it| it <= start) && self.until.is_none_or(|it| start < it)
@@ -158,7 +152,16 @@ fn findings(text: &str) -> Result<Findings, String> {
     }
 }
 
-fn time(text: &str) -> Result<Timestamp, String> {
+pub fn check_order(since: Option<Timestamp>, until: Option<Timestamp>) -> Result<()> {
+    match since.zip(until).filter(|(since, until)| since > until) {
+        Some((since, until)) => {
+            Err(WrongCall::error(format!("--since ({since}) is after --until ({until})")))
+        }
+        None => Ok(()),
+    }
+}
+
+pub fn time(text: &str) -> Result<Timestamp, String> {
     let text = text.trim();
     let in_zone = |civil: &str, zone: TimeZone| {
         let zoned = zone.to_ambiguous_timestamp(civil.parse::<DateTime>().map_err(|_| TIME_FORMS)?);

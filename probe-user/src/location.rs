@@ -52,6 +52,17 @@ impl Location {
         Ok(self.as_owner(|| Store::open(&self.directory))?)
     }
 
+    /// What a hinted command needs at its end to find this store.
+    pub fn flag(&self) -> String {
+        match self.directory.to_string_lossy() {
+            _ if !self.is_named => String::new(),
+            path if path.contains(|c: char| !c.is_alphanumeric() && !"/._-".contains(c)) => {
+                format!(" --store '{}'", path.replace('\'', r"'\''"))
+            }
+            path => format!(" --store {path}"),
+        }
+    }
+
     /// Runs `work` with the owner's access to files, on this thread only.
     pub fn as_owner<T>(&self, work: impl FnOnce() -> T) -> T {
         acting_as(self.owner, work)

@@ -10,6 +10,7 @@ mod location;
 mod pipeline;
 mod signals;
 mod terminal;
+mod web;
 
 use std::{io, process::ExitCode};
 

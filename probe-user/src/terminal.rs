@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::{Timestamp, tz::TimeZone};
 use pathprobe_export::text::{safe_json, safe_line};
 use serde::Serialize;
@@ -13,6 +14,13 @@ pub const UNKNOWN: &str = "-";
 /// Writes to stderr. Unlike `eprintln!`, it survives a terminal that has hung up.
 pub fn tell(message: &str) {
     let _ = writeln!(io::stderr(), "pathprobe: {message}");
+}
+
+/// A bar on stderr, drawn only on a terminal. `amounts` is a template of indicatif's.
+pub fn progress(label: &str, total: u64, amounts: &str) -> ProgressBar {
+    let template = format!("{label} {{bar:30}} {amounts}, {{eta}} left");
+    let style = ProgressStyle::with_template(&template).expect("the templates are constants");
+    ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
 pub fn json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {

@@ -152,6 +152,7 @@ impl Sandbox {
         command
             .env("HOME", self.directory.path())
             .env("NODE_PATH", tools().join("node/node_modules"))
+            .env("HF_HUB_OFFLINE", "1")
             .env("PYTHONDONTWRITEBYTECODE", "1")
             .env("PYTHONUTF8", "1");
         command

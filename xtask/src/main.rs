@@ -6,6 +6,7 @@
 mod bench;
 mod demo;
 mod ebpf;
+mod experiments;
 mod fuzz;
 mod setup;
 mod shell;
@@ -25,6 +26,8 @@ enum Task {
     Test(test::Options),
     /// Measure cost, accuracy and scaling, and check the targets
     Bench(bench::Options),
+    /// Run the CERT paper's three experiments on a local model, through the probes
+    Experiments(experiments::Options),
     /// Fuzz the parsers
     Fuzz(fuzz::Options),
     /// Rebuild the prebuilt kernel programs
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
         Task::Demo(options) => demo::run(&options),
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Experiments(options) => experiments::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Ebpf(options) => ebpf::run(&options),
         Task::Vm(options) => vm::run(&options),

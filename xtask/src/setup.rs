@@ -1,9 +1,13 @@
 //! Installs what the demo, the tests and the benchmark lack.
 
-use std::{fs, path::Path, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Result, bail};
-use pathprobe_testbed::{tools, workload};
+use pathprobe_testbed::{built, tools, workload};
 
 use crate::shell::{Run, as_root, cargo, find, once, say};
 
@@ -51,18 +55,34 @@ pub fn update_package_lists() -> Result<()> {
 
 /// A virtual environment with the real SDKs.
 pub fn python() -> Result<()> {
-    let (directory, requirements) = (tools().join("venv"), workload("requirements.txt"));
+    environment("venv", "requirements.txt", "the Python SDKs").map(drop)
+}
+
+/// The Python of an environment with scipy, ONNX Runtime and what converts a model.
+pub fn science() -> Result<PathBuf> {
+    environment("science", "cert/requirements.txt", "scipy and ONNX Runtime")
+}
+
+/// The directory of all-MiniLM-L6-v2. It comes after `build`.
+pub fn embedding_model() -> Result<PathBuf> {
+    let mut fetch = Command::new(built("pathprobe"));
+    Ok(fetch.args(["cert", "--fetch-model", "--model"]).arg(tools().join("minilm")).read()?.into())
+}
+
+fn environment(name: &str, requirements: &str, what: &str) -> Result<PathBuf> {
+    let (directory, requirements) = (tools().join(name), workload(requirements));
     once(&directory, &fs::read_to_string(&requirements)?, || {
         if !Command::new("python3").args(["-c", "import ensurepip"]).output()?.status.success() {
             packages(&["python3-venv"])?;
         }
-        say(format!("installing the Python SDKs in {}", directory.display()));
+        say(format!("installing {what} in {}", directory.display()));
         Command::new("python3").args(["-m", "venv"]).arg(&directory).run()?;
         Command::new(directory.join("bin/pip"))
             .args(["install", "--quiet", "-r"])
             .arg(&requirements)
             .run()
-    })
+    })?;
+    Ok(directory.join("bin/python"))
 }
 
 /// Adds the agent frameworks to that environment.

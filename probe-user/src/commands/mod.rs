@@ -1,10 +1,11 @@
 //! One module for each command.
 
-mod cert;
+pub mod cert;
 mod doctor;
 mod explain;
 mod export;
 mod import;
+pub mod lab;
 mod list;
 mod record;
 mod runs;
@@ -21,7 +22,7 @@ use anyhow::Result;
 use pathprobe_capture::Invoker;
 
 use crate::{
-    cli::{Cli, Command},
+    cli::{Cli, Command, Lab},
     config::Config,
     location::Location,
 };
@@ -42,11 +43,15 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Explain(options) => explain::run(out, &options, &location.open()?)?,
         Command::Tcp(options) => tcp::run(out, &options, &location.open()?)?,
         Command::Status(options) => status::run(out, &options, &location.open()?)?,
-        Command::Cert(options) => cert::run(out, &options, &config, &location)?,
+        Command::Cert(options) => code = cert::run(out, &options, &config, &location)?,
+        Command::Lab(Lab::Trial(options)) => {
+            lab::trial(out, &options, &config, &location, invoker.as_ref())?
+        }
         Command::Export(options) => {
             export::run(out, &options, &location.open()?, invoker.as_ref())?
         }
     }
-    out.flush()?;
+    // A failure stands, also if the reader has gone.
+    out.flush().or_else(|error| if code == ExitCode::SUCCESS { Err(error) } else { Ok(()) })?;
     Ok(code)
 }

@@ -59,13 +59,7 @@ pub fn summarise(number: u64, run: &Run, location: &Location) -> Result<()> {
     for problem in super::status::problems(status) {
         tell(&safe_line(&problem));
     }
-    let store = match location.directory.to_string_lossy() {
-        _ if !location.is_named => String::new(),
-        path if path.contains(|c: char| !c.is_alphanumeric() && !"/._-".contains(c)) => {
-            format!(" --store '{}'", path.replace('\'', r"'\''"))
-        }
-        path => format!(" --store {path}"),
-    };
+    let store = location.flag();
     tell(&match pathways.as_slice() {
         [] if status.connections == 0 => "nothing in scope had a TCP connection".to_owned(),
         [] => format!(

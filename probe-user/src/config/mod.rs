@@ -1,12 +1,12 @@
 //! The configuration file. Each value is checked as it is read, so that an error names its line.
 
+mod cert;
 mod keys;
 
 use std::{
     fs,
     num::{NonZeroU32, NonZeroUsize},
     path::{Path, PathBuf},
-    str::FromStr,
     time::Duration,
 };
 
@@ -16,6 +16,7 @@ use pathprobe_pathway::{AgentRule, KeyRule};
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de::Error};
 
+pub use self::cert::{Cert, Fraction};
 use crate::cli::{Content, WrongCall};
 
 const KIB: usize = 1 << 10;
@@ -95,12 +96,6 @@ struct Limits {
     link_seconds: Option<NonZeroU32>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Cert {
-    pub alpha: Option<Alpha>,
-}
-
 impl Config {
     pub fn load(path: Option<&Path>) -> Result<Config> {
         let Some(path) = path else {
@@ -110,7 +105,8 @@ impl Config {
         let text = pathprobe_model::decode_text(&fs::read(path).with_context(wrong)?);
         let mut config: Config = toml::from_str(&text).with_context(wrong)?;
         // A relative path is beside the file, wherever the command is run.
-        for relative in config.store.iter_mut().chain(&mut config.logs.files) {
+        let single = [&mut config.store, &mut config.cert.model, &mut config.cert.terms];
+        for relative in single.into_iter().flatten().chain(&mut config.logs.files) {
             *relative = path.with_file_name("").join(&relative);
         }
         Ok(config)
@@ -279,27 +275,5 @@ impl TryFrom<Size> for RingSize {
         is_valid
             .then_some(RingSize(bytes))
             .ok_or("the ring's size is a power of two from 1 MiB to 1 GiB")
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "f64")]
-pub struct Alpha(pub f64);
-
-const ALPHA_RANGE: &str = "alpha is a number above 0 and at most 1";
-
-impl TryFrom<f64> for Alpha {
-    type Error = &'static str;
-
-    fn try_from(alpha: f64) -> Result<Alpha, &'static str> {
-        (alpha > 0.0 && alpha <= 1.0).then_some(Alpha(alpha)).ok_or(ALPHA_RANGE)
-    }
-}
-
-impl FromStr for Alpha {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Alpha, &'static str> {
-        text.parse::<f64>().map_err(|_| ALPHA_RANGE)?.try_into()
     }
 }

@@ -1,7 +1,10 @@
 //! The command line, as far as it goes without root.
 
+mod cert;
 mod outside_data;
 mod pathways;
+mod server;
+mod trial;
 
 use std::{fs, path::Path, process::Command};
 
@@ -10,16 +13,19 @@ use pathprobe_model::{Anchor, BootTime, Id, Kind, Links, Llm, Message, Run, Step
 use pathprobe_store::Store;
 use serde_json::Value;
 
-/// The exit code, stdout and stderr.
-fn run(directory: &Path, line: &str) -> (i32, String, String) {
+fn pathprobe(directory: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_pathprobe"));
-    let output = command
-        .args(line.split(' '))
-        .current_dir(directory)
-        .env_clear()
-        .env("HOME", directory)
-        .output()
-        .unwrap();
+    command.current_dir(directory).env_clear().env("HOME", directory).env("HF_HUB_OFFLINE", "1");
+    command
+}
+
+fn run(directory: &Path, line: &str) -> (i32, String, String) {
+    output(pathprobe(directory).args(line.split(' ')))
+}
+
+/// The exit code, stdout and stderr.
+fn output(command: &mut Command) -> (i32, String, String) {
+    let output = command.output().unwrap();
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     (output.status.code().unwrap(), stdout, stderr)

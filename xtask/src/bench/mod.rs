@@ -1,7 +1,9 @@
 //! The measurements, each checked against its target.
 
 mod accuracy;
+mod cert;
 mod scaling;
+mod statistics;
 mod tokens;
 mod waits;
 
@@ -43,37 +45,43 @@ enum Part {
     Waits,
     /// How time grows with the number of pathways, and with one pathway's steps
     Scaling,
+    /// How long `cert` takes over 100,000 pathways
+    Cert,
+    /// CERT's figures against scipy and ONNX Runtime, and its intervals and alarms in simulation
+    Statistics,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
+    let needs_root = |part: &Part| ![Part::Cert, Part::Statistics].contains(part);
     if !options.as_root {
+        setup::build()?;
+    }
+    let mut all_hold = true;
+    for part in parts.iter().filter(|part| needs_root(part) == options.as_root) {
+        let measure = || match part {
+            Part::Tokens => tokens::run(options),
+            Part::Accuracy => accuracy::run(options.seed),
+            Part::Waits => waits::run(),
+            Part::Scaling => scaling::run(),
+            Part::Cert => cert::run(),
+            Part::Statistics => statistics::run(),
+        };
+        // A sandbox is its thread's.
+        all_hold &= thread::scope(|threads| threads.spawn(measure).join())
+            .map_err(|_| anyhow!("it panicked"))??;
+    }
+    if !options.as_root && parts.iter().any(needs_root) {
         setup::programs(setup::SANDBOX)?;
         setup::python()?;
-        setup::build()?;
         if parts.contains(&Part::Tokens) {
             tokens::prepare()?;
         }
         if parts.contains(&Part::Accuracy) {
             setup::frameworks()?;
         }
-        return as_root(env::current_exe()?, "load the probes")
-            .args(env::args_os().skip(1))
-            .arg("--as-root")
-            .run();
-    }
-
-    let mut all_hold = true;
-    for part in parts {
-        let measure = || match part {
-            Part::Tokens => tokens::run(options),
-            Part::Accuracy => accuracy::run(options.seed),
-            Part::Waits => waits::run(),
-            Part::Scaling => scaling::run(),
-        };
-        // A sandbox is its thread's.
-        all_hold &= thread::scope(|threads| threads.spawn(measure).join())
-            .map_err(|_| anyhow!("it panicked"))??;
+        let mut second = as_root(env::current_exe()?, "load the probes");
+        second.args(env::args_os().skip(1)).arg("--as-root").run()?;
     }
     ensure!(all_hold, "a target was missed");
     Ok(())

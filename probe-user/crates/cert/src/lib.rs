@@ -1,19 +1,36 @@
 //! CERT coordination metrics, from J. Marín, "CERT: Coordination Pipeline Observability for
-//! Multi-Agent LLM Systems". There is no I/O and no clock here, and the bootstrap is seeded.
+//! Multi-Agent LLM Systems". There is no I/O and no clock here, and all that is random is seeded.
 //!
 //! A figure that the data cannot give is null with a reason, never a default.
 
 mod chains;
-mod figures;
+mod check;
+mod consistency;
+mod data;
+mod definitions;
+mod draws;
+mod drift;
+mod figure;
+mod quality;
+mod recorded;
 mod report;
-mod runs;
 mod scores;
 mod statistics;
+mod subjects;
+mod verdict;
+mod window;
 
-pub use figures::Figure;
-pub use report::{Agent, Pipeline, Ratio, Report, Summary};
-pub use runs::{Recorded, Trial};
-pub use scores::{Error, Keyed, Scores};
+pub use check::{Check, Checked};
+pub use consistency::Vectors;
+pub use data::{Answer, Context, Cost, Data, Run, Scorer, Selection, Sighting};
+pub use drift::{Change, Drift};
+pub use figure::{Figure, Subject};
+pub use quality::Terms;
+pub use recorded::{Case, Chain, Recorded};
+pub use report::{Figures, Options, Ratio, Report, TooManyWindows};
+pub use scores::{Error, Keyed, Scores, parse_score, pipeline_name};
 
 /// The paper's factor for what each further stage costs.
 pub const DEFAULT_ALPHA: f64 = 0.93;
+/// The chance that a comparison of two like windows raises any alarm.
+pub const DEFAULT_FALSE_ALARM_RATE: f64 = 0.01;

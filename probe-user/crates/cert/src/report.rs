@@ -1,54 +1,72 @@
-//! Every figure for every agent and pipeline, with its n and its 95% interval.
+//! Every figure for every agent and pipeline: over all, by category and by time window.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::{
-    Recorded, Trial,
-    figures::{Figure, Inputs, Lack},
-    statistics::{Moments, bootstrap, percentile_interval, resample_count, wilson},
+    Checked, DEFAULT_ALPHA, DEFAULT_FALSE_ALARM_RATE, Data, Drift, Scorer, Selection, Subject,
+    consistency::Vectors,
+    data::Slice,
+    definitions::Pipeline,
+    draws::{Share, interval},
+    subjects,
+    verdict::verdicts,
+    window::{Coverage, Window},
 };
+
+const MAX_CATEGORIES: usize = 100;
+const MAX_WINDOWS: usize = 400;
+
+pub struct Options {
+    pub scorer: Scorer,
+    pub alpha: f64,
+    /// Definition 4's O_base, in place of the first agent's coverage.
+    pub base_observability: Option<f64>,
+    /// A P for a pipeline, in place of Definition 5.
+    pub predictions: BTreeMap<String, f64>,
+    pub selection: Selection,
+    /// What it holds is left out of `selection`.
+    pub baseline: Option<Selection>,
+    pub window: Option<SignedDuration>,
+    pub false_alarm_rate: f64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "that makes {0} windows, and the limit is {MAX_WINDOWS}; give a longer --window, or --since"
+)]
+pub struct TooManyWindows(usize);
 
 #[derive(Debug, Serialize)]
 pub struct Report {
     /// Where every score in the report came from.
-    pub scorer: &'static str,
+    pub scorer: Scorer,
     pub alpha: f64,
-    /// Definition 10, over all the runs. `None` without a recording.
+    /// The model behind the distances and Q, if any was needed.
+    pub embedding_model: Option<String>,
+    #[serde(flatten)]
+    pub all: Figures,
+    pub categories: BTreeMap<String, Figures>,
+    /// How many smaller ones are past the limit.
+    pub categories_omitted: usize,
+    pub windows: Vec<Figures>,
+    pub baseline: Option<Figures>,
+    pub drift: Option<Drift>,
+    pub verdicts: Vec<String>,
+    pub checks: Vec<Checked>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Figures {
+    pub selection: Selection,
+    /// Definition 10. `None` without a recording.
     pub coverage: Option<Ratio>,
-    pub agents: BTreeMap<String, Agent>,
-    pub pipelines: BTreeMap<String, Pipeline>,
-}
-
-/// Definition 2.
-#[derive(Debug, Serialize)]
-pub struct Summary {
-    pub n: usize,
-    pub mean: f64,
-    pub std: Option<f64>,
-    pub variance: Option<f64>,
-    pub mean_interval: Option<[f64; 2]>,
-}
-
-/// An agent working alone.
-#[derive(Debug, Serialize)]
-pub struct Agent {
-    #[serde(flatten)]
-    pub summary: Summary,
-    pub tasks: BTreeMap<String, Summary>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Pipeline {
-    #[serde(flatten)]
-    pub summary: Summary,
-    #[serde(flatten)]
-    pub figures: BTreeMap<Figure, Option<f64>>,
-    pub handoffs: Option<Ratio>,
-    pub intervals: BTreeMap<Figure, [f64; 2]>,
-    /// Why each null figure is null, and what would supply it.
-    pub unavailable: BTreeMap<Figure, String>,
+    /// Recorded runs that got no score.
+    pub unscored_runs: usize,
+    pub agents: BTreeMap<String, Subject>,
+    pub pipelines: BTreeMap<String, Subject>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -56,153 +74,144 @@ pub struct Ratio {
     pub value: f64,
     pub count: u64,
     pub n: u64,
-    pub interval: [f64; 2],
+    pub interval: Option<[f64; 2]>,
 }
 
-struct Group {
-    moments: Moments,
-    resamples: Vec<Moments>,
+impl Options {
+    pub fn new(scorer: Scorer) -> Options {
+        Options {
+            scorer,
+            alpha: DEFAULT_ALPHA,
+            base_observability: None,
+            predictions: BTreeMap::new(),
+            selection: Selection::default(),
+            baseline: None,
+            window: None,
+            false_alarm_rate: DEFAULT_FALSE_ALARM_RATE,
+        }
+    }
 }
 
 impl Report {
     pub fn new(
-        scorer: &'static str,
-        trials: &[Trial],
-        recorded: Option<&Recorded>,
-        alpha: f64,
-    ) -> Report {
-        let count = resample_count(trials.len());
-        let mut by_agents: BTreeMap<&[String], Vec<&Trial>> = BTreeMap::new();
-        for trial in trials {
-            by_agents.entry(&trial.agents).or_default().push(trial);
-        }
-        let groups: BTreeMap<&[String], Group> = by_agents
-            .iter()
-            .map(|(&agents, trials)| (agents, Group::new(&agents.join(">"), trials, count)))
-            .collect();
-        let coverage = recorded.and_then(|recorded| Ratio::new(recorded.decoded, recorded.seen));
+        data: &Data,
+        options: &Options,
+        vectors: &mut Vectors,
+    ) -> Result<Report, TooManyWindows> {
+        let Options { selection, baseline, .. } = options;
+        let is_earlier = |context: &_| baseline.as_ref().is_some_and(|it| it.holds(context));
+        let slice = data.slice(|context| selection.holds(context) && !is_earlier(context));
+        let windows = windows(&slice, options)?;
+        let earlier = baseline.as_ref().map(|_| data.slice(is_earlier));
+        let fitted = earlier.as_ref().map(|slice| Window::new("baseline", slice, vectors));
+        let earlier_coverage = earlier.as_ref().map(|slice| Coverage::new("baseline", slice));
+        let (window, coverage) = (Window::new("", &slice, vectors), Coverage::new("", &slice));
+        let all = Figures::new(selection.clone(), &window, &coverage, fitted.as_ref(), options);
 
-        let mut report =
-            Report { scorer, alpha, coverage, agents: BTreeMap::new(), pipelines: BTreeMap::new() };
-        for (agents, trials) in by_agents {
-            if let [agent] = agents {
-                let summary = groups[agents].summary();
-                report
-                    .agents
-                    .insert(agent.clone(), Agent { summary, tasks: by_task(&trials, count) });
-            } else {
-                let handoffs = recorded.and_then(|recorded| recorded.handoffs.get(agents));
-                let handoffs =
-                    handoffs.and_then(|&(succeeded, attempted)| Ratio::new(succeeded, attempted));
-                report
-                    .pipelines
-                    .insert(agents.join(">"), report.pipeline(agents, &groups, handoffs));
-            }
+        let (chosen, categories_omitted) = categories(&slice);
+        let earlier_categories =
+            earlier.as_ref().map(|slice| slice.split(|it| it.category.as_deref()));
+        let mut categories = BTreeMap::new();
+        for (name, part) in chosen {
+            let fitted = earlier_categories.as_ref().map(|earlier| {
+                Window::new("baseline", earlier.get(name).unwrap_or(&Slice::default()), vectors)
+            });
+            let selection = Selection { category: Some(name.to_owned()), ..selection.clone() };
+            let window = Window::new("", &part, vectors);
+            let figures = Figures::new(selection, &window, &coverage, fitted.as_ref(), options);
+            categories.insert(name.to_owned(), figures);
         }
-        report
-    }
-
-    fn pipeline(
-        &self,
-        agents: &[String],
-        groups: &BTreeMap<&[String], Group>,
-        handoffs: Option<Ratio>,
-    ) -> Pipeline {
-        let compute = |figure, resample: Option<usize>, share: fn(Ratio) -> f64| {
-            let moments = |agents: &[String]| {
-                groups
-                    .get(agents)
-                    .map(|group| resample.map_or(group.moments, |index| group.resamples[index]))
-            };
-            let (coverage, handoff_success) = (self.coverage.map(share), handoffs.map(share));
-            Inputs { agents, alpha: self.alpha, moments: &moments, coverage, handoff_success }
-                .figure(figure)
-                .map_err(explain)
+        let in_window = |(selection, part): (Selection, Slice)| {
+            let (window, coverage) = (Window::new("", &part, vectors), Coverage::new("", &part));
+            Figures::new(selection, &window, &coverage, fitted.as_ref(), options)
         };
-        let own = &groups[agents];
-        // One score resamples to itself, which would pass for certainty.
-        let parts = agents.chunks(1).chain(agents.windows(2)).chain([agents]);
-        let can_resample =
-            parts.filter_map(|part| groups.get(part)).all(|group| group.moments.n > 1);
-
-        let (mut figures, mut intervals, mut unavailable) =
-            (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-        for figure in Figure::ALL {
-            let result = compute(figure, None, |ratio| ratio.value);
-            figures.insert(figure, result.as_ref().ok().copied());
-            if let Err(reason) = result {
-                unavailable.insert(figure, reason);
-            } else if can_resample && !figure.is_test() {
-                // Each end takes the shares at that end of their own intervals.
-                let interval = |share| {
-                    percentile_interval(
-                        (0..own.resamples.len())
-                            .map(|index| compute(figure, Some(index), share).ok()),
-                    )
-                };
-                let ends =
-                    interval(|ratio| ratio.interval[0]).zip(interval(|ratio| ratio.interval[1]));
-                intervals.extend(ends.map(|([low, _], [_, high])| (figure, [low, high])));
-            }
-        }
-        Pipeline { summary: own.summary(), figures, handoffs, intervals, unavailable }
+        let before = fitted.as_ref().zip(earlier_coverage.as_ref());
+        let mut report = Report {
+            scorer: options.scorer,
+            alpha: options.alpha,
+            embedding_model: None,
+            all,
+            categories,
+            categories_omitted,
+            windows: windows.into_iter().map(in_window).collect(),
+            baseline: baseline.clone().zip(before).map(|(selection, (window, coverage))| {
+                Figures::new(selection, window, coverage, None, options)
+            }),
+            drift: before.map(|before| Drift::between(before, (&window, &coverage), options)),
+            verdicts: Vec::new(),
+            checks: Vec::new(),
+        };
+        report.verdicts = verdicts(&report);
+        Ok(report)
     }
 }
 
-fn by_task(trials: &[&Trial], resamples: usize) -> BTreeMap<String, Summary> {
-    let mut tasks: BTreeMap<&str, Vec<&Trial>> = BTreeMap::new();
-    for trial in trials {
-        if let Some(task) = &trial.task {
-            tasks.entry(task).or_default().push(trial);
-        }
-    }
-    tasks
-        .into_iter()
-        .map(|(task, trials)| (task.to_owned(), Group::new(task, &trials, resamples).summary()))
-        .collect()
+/// The largest that have two scores for some pipeline, and how many more there are.
+fn categories<'a>(slice: &Slice<'a>) -> (Vec<(&'a str, Slice<'a>)>, usize) {
+    let has_repeats = |part: &Slice| {
+        let mut seen = BTreeSet::new();
+        part.runs.iter().any(|run| run.score.is_some() && !seen.insert(&run.pipeline))
+    };
+    let parts = slice.split(|context| context.category.as_deref()).into_iter();
+    let mut parts: Vec<_> = parts.filter(|(_, part)| has_repeats(part)).collect();
+    parts.sort_by_key(|(_, part)| std::cmp::Reverse(part.runs.len()));
+    let omitted = parts.len().saturating_sub(MAX_CATEGORIES);
+    parts.truncate(MAX_CATEGORIES);
+    (parts, omitted)
 }
 
-fn explain(lack: Lack) -> String {
-    const HOW: &str = "record some with `pathprobe record`, or add rows to the scores file";
-    match lack {
-        Lack::Runs([agent]) => format!("there are no scored runs of {agent} alone; {HOW}"),
-        Lack::Runs(pair) => {
-            format!("there are no scored runs of {} by itself; {HOW}", pair.join(">"))
-        }
-        Lack::Variance => {
-            "it needs at least two scores for the pipeline and for each agent, and scores that vary"
-                .to_owned()
-        }
-        Lack::Zero => "it would divide by a mean score of 0".to_owned(),
-        Lack::Recording => {
-            "it needs recorded runs of this pipeline; name their store with --store".to_owned()
-        }
+/// Counted from `--since`, else from the epoch, so that hours and UTC days come out whole.
+fn windows<'a>(
+    slice: &Slice<'a>,
+    options: &Options,
+) -> Result<Vec<(Selection, Slice<'a>)>, TooManyWindows> {
+    let Some(length) = options.window.map(|window| window.as_nanos()) else {
+        return Ok(Vec::new());
+    };
+    let origin = options.selection.since.unwrap_or_default().as_nanosecond();
+    let parts =
+        slice.split(|context| Some((context.time?.as_nanosecond() - origin).div_euclid(length)));
+    if parts.len() > MAX_WINDOWS {
+        return Err(TooManyWindows(parts.len()));
     }
+    let dated = |(number, part): (i128, Slice<'a>)| {
+        let [since, until] =
+            [number, number + 1].map(|it| Timestamp::from_nanosecond(origin + it * length).ok());
+        let until = until.into_iter().chain(options.selection.until).min();
+        (Selection { since, until, ..options.selection.clone() }, part)
+    };
+    Ok(parts.into_iter().map(dated).collect())
 }
 
-impl Group {
-    fn new(name: &str, trials: &[&Trial], resamples: usize) -> Group {
-        // Sorted, so that the order of the rows makes no difference.
-        let mut scores: Vec<f64> = trials.iter().map(|trial| trial.score).collect();
-        scores.sort_by(f64::total_cmp);
-        Group { moments: Moments::of(&scores), resamples: bootstrap(name, &scores, resamples) }
-    }
-
-    fn summary(&self) -> Summary {
-        let Moments { n, mean, variance } = self.moments;
-        let means = self.resamples.iter().map(|resample| Some(resample.mean));
-        let mean_interval = variance.and_then(|_| percentile_interval(means));
-        Summary { n, mean, std: variance.map(f64::sqrt), variance, mean_interval }
+impl Figures {
+    fn new(
+        selection: Selection,
+        window: &Window,
+        coverage: &Coverage,
+        baseline: Option<&Window>,
+        options: &Options,
+    ) -> Figures {
+        let names = window.groups.keys().flat_map(|name| name.split('>'));
+        let names: BTreeSet<&str> = names.chain(window.repeats.keys().copied()).collect();
+        let agent = |name: &str| (name.to_owned(), subjects::agent(name, window, coverage));
+        let pipeline = |name: &&str| {
+            let pipeline = Pipeline::new(name, window, coverage, baseline, options)?;
+            Some(((*name).to_owned(), subjects::pipeline(name, &pipeline, window)))
+        };
+        let runs = window.groups.values().flat_map(|group| &group.runs);
+        Figures {
+            selection,
+            coverage: coverage.shares.get(&None).map(Ratio::of),
+            unscored_runs: runs.filter(|run| run.score.is_none()).count(),
+            agents: names.into_iter().map(agent).collect(),
+            pipelines: window.groups.keys().filter_map(pipeline).collect(),
+        }
     }
 }
 
 impl Ratio {
-    fn new(count: u64, n: u64) -> Option<Ratio> {
-        (n > 0).then(|| Ratio {
-            value: count as f64 / n as f64,
-            count,
-            n,
-            interval: wilson(count, n),
-        })
+    fn of(share: &Share) -> Ratio {
+        let interval = interval(|draw| Some(share.at(draw)));
+        Ratio { value: share.at(None), count: share.count, n: share.n, interval }
     }
 }

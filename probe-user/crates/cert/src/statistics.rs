@@ -1,81 +1,95 @@
-//! Moments, Welch's test and intervals.
+//! Moments and tests.
 
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
-use statrs::distribution::{ContinuousCDF, StudentsT};
-
-const SEED: u64 = 0x4345_5254;
-const MAX_RESAMPLES: usize = 2000;
-const MIN_RESAMPLES: usize = 200;
-/// Large samples get fewer resamples, down to the minimum, to keep to about this many draws.
-const DRAWS: usize = 40_000_000;
-/// The normal quantile for a two-sided 95% interval.
-const Z: f64 = 1.959_963_984_540_054;
+use statrs::distribution::{ContinuousCDF, DiscreteCDF, Hypergeometric, StudentsT};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Moments {
     pub n: usize,
     pub mean: f64,
-    /// The sample variance, which needs two scores.
+    /// The sample variance, which needs two values.
     pub variance: Option<f64>,
 }
 
+/// A value with the variance of its estimate.
+#[derive(Clone, Copy, Debug)]
+pub struct Estimate {
+    pub value: f64,
+    pub variance: f64,
+    pub freedom: f64,
+}
+
 impl Moments {
-    /// `scores` is not empty.
-    pub fn of(scores: &[f64]) -> Moments {
-        let n = scores.len();
-        // Measured from the first score, equal scores have a variance of exactly 0.
-        let mean = scores[0] + scores.iter().map(|score| score - scores[0]).sum::<f64>() / n as f64;
-        let squares: f64 = scores.iter().map(|score| (score - mean).powi(2)).sum();
+    /// `values` is not empty.
+    pub fn of(values: &[f64]) -> Moments {
+        let n = values.len();
+        // Measured from the first, equal values have a variance of exactly 0.
+        let mean = values[0] + values.iter().map(|value| value - values[0]).sum::<f64>() / n as f64;
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
         Moments { n, mean, variance: (n > 1).then(|| squares / (n - 1) as f64) }
     }
-}
 
-/// The two-sided p of Welch's test for a `difference` that is a weighted sum of independent means.
-pub fn welch(difference: f64, terms: &[(f64, Moments)]) -> Option<f64> {
-    let (mut variance, mut spread) = (0.0, 0.0);
-    for (weight, moments) in terms {
-        let part = weight.powi(2) * moments.variance? / moments.n as f64;
-        variance += part;
-        spread += part.powi(2) / (moments.n - 1) as f64;
+    pub fn estimate(self) -> Option<Estimate> {
+        let n = self.n as f64;
+        Some(Estimate { value: self.mean, variance: self.variance? / n, freedom: n - 1.0 })
     }
-    let freedom = Some(variance.powi(2) / spread).filter(|freedom| freedom.is_finite())?;
-    Some(2.0 * StudentsT::new(0.0, 1.0, freedom).ok()?.sf(difference.abs() / variance.sqrt()))
+
+    pub fn pooled_variance(self, other: Moments) -> Option<f64> {
+        let squares = |it: Moments| Some(it.variance? * (it.n - 1) as f64);
+        Some((squares(self)? + squares(other)?) / (self.n + other.n - 2) as f64)
+    }
 }
 
-/// Wilson's 95% interval for a proportion.
-pub fn wilson(successes: u64, total: u64) -> [f64; 2] {
-    let (n, share) = (total as f64, successes as f64 / total as f64);
-    let centre = share + Z * Z / (2.0 * n);
-    let reach = Z * (share * (1.0 - share) / n + Z * Z / (4.0 * n * n)).sqrt();
-    [centre - reach, centre + reach].map(|bound| (bound / (1.0 + Z * Z / n)).clamp(0.0, 1.0))
+impl Estimate {
+    /// A weighted sum of independent estimates, with Welch and Satterthwaite's degrees of freedom.
+    pub fn sum(terms: impl IntoIterator<Item = (f64, Estimate)>) -> Estimate {
+        let (mut value, mut variance, mut spread) = (0.0, 0.0, 0.0);
+        for (weight, term) in terms {
+            let part = weight.powi(2) * term.variance;
+            value += weight * term.value;
+            variance += part;
+            spread += part.powi(2) / term.freedom;
+        }
+        let freedom = if spread > 0.0 { variance.powi(2) / spread } else { 1.0 };
+        Estimate { value, variance, freedom }
+    }
+
+    /// The two-sided p of its being 0. `None` if nothing varies.
+    pub fn p_value(self) -> Option<f64> {
+        let t = Some(self.value.abs() / self.variance.sqrt()).filter(|t| t.is_finite())?;
+        Some(2.0 * StudentsT::new(0.0, 1.0, self.freedom).ok()?.sf(t))
+    }
+
+    pub fn interval(self) -> Option<[f64; 2]> {
+        // The quantile is as good as the normal's by then, and its search grows slow.
+        let t = StudentsT::new(0.0, 1.0, self.freedom.min(10_000.0)).ok()?.inverse_cdf(0.975);
+        Some([-t, t].map(|t| self.value + t * self.variance.sqrt()))
+    }
 }
 
-/// How many resamples to take when there are `total` scores in all.
-pub fn resample_count(total: usize) -> usize {
-    (DRAWS / total.max(1)).clamp(MIN_RESAMPLES, MAX_RESAMPLES)
+pub fn welch(a: Moments, b: Moments) -> Option<f64> {
+    Estimate::sum([(1.0, a.estimate()?), (-1.0, b.estimate()?)]).p_value()
 }
 
-/// The moments of `count` resamples. Each `name` has its own stream of draws, so that a group's
-/// intervals do not depend on which other groups there are.
-pub fn bootstrap(name: &str, scores: &[f64], count: usize) -> Vec<Moments> {
-    let seed =
-        name.bytes().fold(SEED, |seed, byte| seed.wrapping_mul(0x100_0000_01b3) ^ u64::from(byte));
-    let mut random = ChaCha8Rng::seed_from_u64(seed);
-    let mut drawn = vec![0.0; scores.len()];
-    let resample = |_| {
-        drawn.fill_with(|| scores[random.random_range(0..scores.len())]);
-        Moments::of(&drawn)
-    };
-    (0..count).map(resample).collect()
+pub fn student(a: Moments, b: Moments) -> Option<f64> {
+    let variance = a.pooled_variance(b)? * (1.0 / a.n as f64 + 1.0 / b.n as f64);
+    Estimate { value: a.mean - b.mean, variance, freedom: (a.n + b.n - 2) as f64 }.p_value()
 }
 
-/// The middle 95% of a figure's resampled values. `None` if it is undefined in over 2.5% of them.
-pub fn percentile_interval(values: impl ExactSizeIterator<Item = Option<f64>>) -> Option<[f64; 2]> {
-    let count = values.len();
-    let mut defined: Vec<f64> = values.flatten().collect();
-    (defined.len() * 40 >= count * 39).then_some(())?;
-    defined.sort_by(f64::total_cmp);
-    let tail = defined.len() / 40;
-    Some([*defined.get(tail)?, defined[defined.len() - 1 - tail]])
+/// Fisher's exact test of two counts, each with its total: twice the smaller tail.
+pub fn fisher((a, a_total): (u64, u64), (b, b_total): (u64, u64)) -> Option<f64> {
+    let law = Hypergeometric::new(a_total + b_total, a + b, a_total).ok()?;
+    let above = if a == 0 { 1.0 } else { law.sf(a - 1) };
+    Some((2.0 * law.cdf(a).min(above)).min(1.0))
+}
+
+/// Holm's correction: each p as it must be compared with the rate for the whole family.
+pub fn holm(p_values: &[f64]) -> Vec<f64> {
+    let mut order: Vec<usize> = (0..p_values.len()).collect();
+    order.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
+    let (mut adjusted, mut highest) = (vec![0.0; order.len()], 0.0_f64);
+    for (rank, &place) in order.iter().enumerate() {
+        highest = highest.max(p_values[place] * (order.len() - rank) as f64);
+        adjusted[place] = highest.min(1.0);
+    }
+    adjusted
 }

@@ -1,6 +1,6 @@
 //! What is worked out from a pathway when it is read: its faults, and where its time went.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{BootTime, Fault, Id, Waits};
 
@@ -17,6 +17,14 @@ pub struct Finding {
     pub step: Id,
     pub kind: Fault,
     pub time: BootTime,
+    pub summary: String,
+}
+
+/// A finding that takes many pathways to see, kept on a step of one of them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Raised {
+    pub step: Id,
+    pub kind: Fault,
     pub summary: String,
 }
 

@@ -60,6 +60,8 @@ faults! {
     RetryStorm "retry_storm" 8 "a retry storm",
     Incomplete "incomplete" 9 "a gap in the recording",
     Unreadable "unreadable" 9 "an unreadable connection",
+    CoverageDrift "coverage_drift" 9 "a change in coverage",
+    Drift "drift" 10 "a drift",
     ModelChanged "model_changed" 10 "a change of model version",
     Loop "loop" 11 "a loop",
     RepeatedToolCall "repeated_tool_call" 11 "a repeated tool call",

@@ -13,12 +13,13 @@ mod pathway;
 mod protocols;
 mod run;
 mod saved;
+mod sketch;
 mod step;
 mod surroundings;
 mod time;
 mod waits;
 
-pub use analysis::{Analysis, Cascade, CriticalPath, Finding, Relation, Segment};
+pub use analysis::{Analysis, Cascade, CriticalPath, Finding, Raised, Relation, Segment};
 pub use clues::{Clues, Observed};
 pub use connection::{Burst, Connection, End, SocketFacts, Traffic, WireFacts};
 pub use event::{Chunk, Direction, Event, Exec, Skip, SocketId, Source, Stream};
@@ -29,9 +30,10 @@ pub use pathway::{Edge, Evidence, Links, Pathway};
 pub use protocols::{A2a, Command, Grpc, Mcp, WebSocket};
 pub use run::{FeatureStatus, Library, Run, Status, Unreadable};
 pub use saved::decode_text;
+pub use sketch::{Brief, BriefCall, Sketch, TRIAL_HEADER, Text, TrialPart};
 pub use step::{
     Http, Incomplete, Kind, Llm, Operation, Origin, Outcome, Process, Side, Signs, Step, Tcp,
-    TokenGaps,
+    TokenGaps, is_token_limit,
 };
 pub use surroundings::{LogLine, Resources, Usage};
 pub use time::{Anchor, BootTime, Span, milliseconds, time_in_words};

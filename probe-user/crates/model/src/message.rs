@@ -31,4 +31,11 @@ impl Message {
     pub fn is_system(&self) -> bool {
         self.role == "system"
     }
+
+    /// Its content, and a line for each tool call.
+    pub fn text(&self) -> String {
+        let calls = self.tool_calls.iter().map(|call| format!("{} {}", call.name, call.arguments));
+        let content = Some(self.content.clone()).filter(|content| !content.is_empty());
+        content.into_iter().chain(calls).collect::<Vec<_>>().join("\n")
+    }
 }

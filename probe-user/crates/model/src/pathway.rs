@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Anchor, Id, LogLine, Outcome, Resources, Span, Step};
+use crate::{Anchor, Id, LogLine, Outcome, Raised, Resources, Span, Step};
 
 #[derive(Clone, Debug, Default)]
 pub struct Pathway {
@@ -24,6 +24,7 @@ pub struct Pathway {
     /// Lines of its processes and time that are past the limit on `logs`.
     pub logs_omitted: u64,
     pub resources: Vec<Resources>,
+    pub raised: Vec<Raised>,
 }
 
 /// What the linker has found out about a pathway.

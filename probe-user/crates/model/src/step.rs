@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{
     A2a, BootTime, Command, Fault, Grpc, Id, Mcp, Message, SocketId, Span, Stall, ToolCall,
@@ -256,6 +257,15 @@ pub struct Llm {
     pub content_events: Option<u64>,
     /// The names of the tools on offer.
     pub tools: Vec<String>,
+    /// The request's sampling settings, under the names of OpenAI's chat API.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, Value>,
+    /// Its `tools`, `response_format` and `stop`, in that API's form. They are content.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub definitions: Value,
+    /// For a call of a trial: the root task of its run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
     pub input: Option<Vec<Message>>,
     pub output_text: Option<String>,
     pub reasoning_text: Option<String>,
@@ -284,17 +294,14 @@ impl Llm {
 
     /// Whether the model stopped because it ran out of tokens.
     pub fn hit_token_limit(&self) -> bool {
-        let reason = self.finish_reason.as_deref().unwrap_or_default();
-        [
-            "length",
-            "max_tokens",
-            "max_output_tokens",
-            "model_length",
-            "model_context_window_exceeded",
-        ]
-        .iter()
-        .any(|limit| reason.eq_ignore_ascii_case(limit))
+        self.finish_reason.as_deref().is_some_and(is_token_limit)
     }
+}
+
+pub fn is_token_limit(finish_reason: &str) -> bool {
+    ["length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"]
+        .iter()
+        .any(|limit| finish_reason.eq_ignore_ascii_case(limit))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

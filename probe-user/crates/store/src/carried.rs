@@ -28,7 +28,7 @@ impl Store {
         self.all("SELECT asked, served FROM served_models ORDER BY rowid")
     }
 
-    fn all<T>(&self, query: &str) -> Result<Vec<T>, Error>
+    pub(crate) fn all<T>(&self, query: &str) -> Result<Vec<T>, Error>
     where
         T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
     {

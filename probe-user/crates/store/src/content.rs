@@ -14,7 +14,9 @@ pub(crate) fn said(step: &mut Step) -> (Vec<&mut String>, Vec<&mut Value>) {
         texts.extend(
             llm.output_text.iter_mut().chain(&mut llm.reasoning_text).chain(&mut llm.other_choices),
         );
+        texts.extend(&mut llm.task);
         values.extend(llm.tool_calls.iter_mut().map(|call| &mut call.arguments));
+        values.push(&mut llm.definitions);
     }
     if let Some(mcp) = &mut step.mcp {
         texts.extend(&mut mcp.result_text);
@@ -61,7 +63,7 @@ pub fn limit_content(step: &mut Step, limit: usize) {
 pub fn drop_content(step: &mut Step) {
     said(step).1.into_iter().for_each(|arguments| *arguments = Value::Null);
     if let Some(llm) = &mut step.llm {
-        (llm.input, llm.output_text, llm.reasoning_text) = (None, None, None);
+        (llm.input, llm.output_text, llm.reasoning_text, llm.task) = (None, None, None, None);
         (llm.other_choices, llm.content_truncated) = (Vec::new(), false);
     }
     step.mcp.iter_mut().for_each(|mcp| mcp.result_text = None);

@@ -1,12 +1,15 @@
 //! The store: one SQLite file in a directory that only its owner can read. `schema.sql` is its
 //! format. Whatever is written here must have been through the [`Scrubber`].
 
+mod cache;
 mod carried;
 mod content;
 mod messages;
 mod read;
 mod scrub;
+mod sketches;
 mod surroundings;
+mod trials;
 mod write;
 
 use std::{
@@ -19,9 +22,11 @@ use std::{
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
+pub use cache::{Cache, Key};
 pub use content::{drop_content, limit_content};
 pub use read::Content;
 pub use scrub::Scrubber;
+pub use trials::Unfinished;
 pub use write::Batch;
 
 const FILE: &str = "pathprobe.db";

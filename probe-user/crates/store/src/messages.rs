@@ -2,12 +2,14 @@
 
 use pathprobe_model::Message;
 use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::Error;
 
 type Hash = [u8; 16];
 
-pub fn put_message(database: &Connection, message: &Message) -> Result<i64, Error> {
+/// Stores a message, or anything else that requests repeat.
+pub fn put(database: &Connection, message: &impl Serialize) -> Result<i64, Error> {
     put_body(database, &serde_json::to_string(message)?)
 }
 
@@ -37,7 +39,7 @@ pub fn put_list(database: &Connection, messages: &[Message]) -> Result<Option<i6
     Ok(last)
 }
 
-pub fn get_message(database: &Connection, id: i64) -> Result<Message, Error> {
+pub fn get<T: DeserializeOwned>(database: &Connection, id: i64) -> Result<T, Error> {
     let mut select = database.prepare_cached("SELECT body FROM messages WHERE id = ?")?;
     Ok(serde_json::from_str(&select.query_row([id], |row| row.get::<_, String>(0))?)?)
 }
@@ -52,6 +54,24 @@ pub fn get_list(database: &Connection, last: i64) -> Result<Vec<Message>, Error>
     )?;
     let bodies = select.query_map([last], |row| row.get::<_, String>(0))?;
     bodies.map(|body| Ok(serde_json::from_str(&body?)?)).collect()
+}
+
+/// The last message of the user in the list that ends with the turn `last`.
+pub fn get_question(database: &Connection, last: i64) -> Result<Option<Message>, Error> {
+    let mut select = database.prepare_cached(
+        "SELECT previous, body FROM turns JOIN messages ON messages.id = message WHERE turns.id = ?",
+    )?;
+    let mut next = Some(last);
+    while let Some(turn) = next {
+        let (previous, body): (Option<i64>, String) =
+            select.query_row([turn], |row| row.try_into())?;
+        let message: Message = serde_json::from_str(&body)?;
+        if message.role == "user" {
+            return Ok(Some(message));
+        }
+        next = previous.filter(|&previous| previous < turn);
+    }
+    Ok(None)
 }
 
 fn put_body(database: &Connection, body: &str) -> Result<i64, Error> {

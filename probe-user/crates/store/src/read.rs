@@ -6,7 +6,9 @@ use std::{
 };
 
 use jiff::Timestamp;
-use pathprobe_model::{Anchor, BootTime, Connection, Edge, Evidence, Id, Pathway, Run, Step};
+use pathprobe_model::{
+    Anchor, BootTime, Connection, Edge, Evidence, Id, Message, Pathway, Run, Step,
+};
 use rusqlite::params;
 
 use crate::{Error, Store, messages};
@@ -128,6 +130,12 @@ impl Store {
             .prepare_cached("SELECT body ->> 'ended' IS NULL FROM runs WHERE id = ?")?;
         pathway.is_open = anchor.wall_time(pathway.span().end + OPEN_FOR) > Timestamp::now()
             && select.query_row([runs.last().unwrap_or(&run)], |row| row.get(0))?;
+        let mut select = self.database.prepare_cached(
+            "SELECT body FROM pathways JOIN raised ON raised.pathway = pathways.id WHERE root = ?",
+        )?;
+        for body in select.query_map([&root], |row| row.get::<_, String>(0))? {
+            pathway.raised.push(serde_json::from_str(&body?)?);
+        }
         self.surround(&mut pathway, &serde_json::to_string(&runs)?)?;
         Ok(pathway)
     }
@@ -148,7 +156,7 @@ impl Store {
     }
 
     /// The last anchor before `time`, else the run's first.
-    fn anchor(&self, run: i64, time: i64) -> Result<Anchor, Error> {
+    pub(crate) fn anchor(&self, run: i64, time: i64) -> Result<Anchor, Error> {
         let mut select = self.database.prepare_cached(
             "SELECT boot_ns, wall_ns FROM anchors WHERE run = ?1 ORDER BY boot_ns > ?2, abs(boot_ns - ?2) LIMIT 1",
         )?;
@@ -162,27 +170,24 @@ impl Store {
     /// With the runs that they are from.
     fn steps(&self, root: &str, content: Content) -> Result<(Vec<Step>, BTreeSet<i64>), Error> {
         let mut select = self.database.prepare_cached(
-            "SELECT body, input, output, steps.run, (SELECT agent FROM aliases WHERE name = body ->> 'agent')
+            "SELECT body, input, output, defined, steps.run, (SELECT agent FROM aliases WHERE name = body ->> 'agent')
              FROM steps JOIN pathways ON pathways.id = steps.pathway WHERE root = ?",
         )?;
         let (mut steps, mut runs) = (Vec::new(), BTreeSet::new());
         for row in select.query_map([root], |row| row.try_into())? {
-            let (body, input, output, run, alias): (
-                String,
-                Option<i64>,
-                Option<i64>,
-                i64,
-                Option<String>,
-            ) = row?;
+            let (body, input, output, defined, run, alias): (String, _, _, _, _, Option<_>) = row?;
             let mut step: Step = serde_json::from_str(&body)?;
             step.agent = alias.unwrap_or(step.agent);
             runs.insert(run);
             if let Some(llm) = &mut step.llm {
-                if let Some(last) = input.filter(|_| content == Content::All) {
+                if let (Some(last), Content::All) = (input, content) {
                     llm.input = Some(messages::get_list(&self.database, last)?);
                 }
+                if let (Some(id), Content::All) = (defined, content) {
+                    llm.definitions = messages::get(&self.database, id)?;
+                }
                 if let Some(id) = output {
-                    let message = messages::get_message(&self.database, id)?;
+                    let message: Message = messages::get(&self.database, id)?;
                     (llm.output_text, llm.tool_calls) = (Some(message.content), message.tool_calls);
                 }
             }
@@ -192,7 +197,7 @@ impl Store {
         Ok((steps, runs))
     }
 
-    fn edges(&self, root: &str) -> Result<Vec<Edge>, Error> {
+    pub(crate) fn edges(&self, root: &str) -> Result<Vec<Edge>, Error> {
         let mut select = self.database.prepare_cached(
             "SELECT source, target, evidence FROM edges JOIN pathways ON pathways.id = edges.pathway WHERE root = ?",
         )?;

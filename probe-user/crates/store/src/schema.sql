@@ -37,6 +37,8 @@ CREATE TABLE steps (
     run     INTEGER NOT NULL REFERENCES runs,
     input   INTEGER REFERENCES turns,
     output  INTEGER REFERENCES messages,
+    -- The request's tool definitions, which are stored once as a message is.
+    defined INTEGER REFERENCES messages,
     body    TEXT NOT NULL
 ) STRICT;
 CREATE INDEX steps_by_pathway ON steps (pathway);
@@ -113,3 +115,23 @@ CREATE TABLE usage (
     body    TEXT NOT NULL,
     PRIMARY KEY (run, cgroup, time_ns)
 ) STRICT, WITHOUT ROWID;
+
+-- Findings that take many pathways to see. `topic` keeps a repeated comparison from adding another.
+CREATE TABLE raised (
+    pathway TEXT NOT NULL REFERENCES pathways,
+    topic   TEXT NOT NULL,
+    body    TEXT NOT NULL,
+    PRIMARY KEY (pathway, topic)
+) STRICT, WITHOUT ROWID;
+
+-- Trials that have not ended. `call` is the options that resume one.
+CREATE TABLE trials (
+    run    INTEGER PRIMARY KEY REFERENCES runs,
+    call   TEXT NOT NULL UNIQUE,
+    ledger TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE trial_plans (
+    run  INTEGER PRIMARY KEY REFERENCES runs,
+    body TEXT NOT NULL
+) STRICT;

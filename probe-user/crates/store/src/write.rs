@@ -1,6 +1,6 @@
 //! Appending to the store, a batch at a time.
 
-use pathprobe_model::{Anchor, Connection, Links, Run, Step};
+use pathprobe_model::{Anchor, Connection, Links, Raised, Run, Step};
 use rusqlite::{Transaction, TransactionBehavior, params};
 
 use crate::{Error, Store, messages};
@@ -22,6 +22,15 @@ impl Store {
         batch.add_anchor(anchor)?;
         let number = batch.run as u64;
         batch.commit().map(|()| number)
+    }
+
+    /// Keeps a finding on its step's pathway, in place of an earlier one on the same `topic`.
+    pub fn raise(&self, topic: &str, finding: &Raised) -> Result<(), Error> {
+        self.database.execute(
+            "INSERT OR REPLACE INTO raised SELECT pathway, ?, ? FROM steps WHERE id = ?",
+            [topic, &serde_json::to_string(finding)?, &finding.step.to_string()],
+        )?;
+        Ok(())
     }
 
     pub fn batch(&mut self, run: u64) -> Result<Batch<'_>, Error> {
@@ -50,24 +59,28 @@ impl Batch<'_> {
             )?;
         }
 
-        let (mut input, mut output) = (None, None);
+        let (mut input, mut output, mut defined) = (None, None, None);
         if let Some(llm) = &mut step.llm {
             if let Some(list) = llm.input.take_if(|list| !list.is_empty()) {
                 input = messages::put_list(&self.transaction, &list)?;
             }
             if let Some(message) = llm.output() {
-                output = Some(messages::put_message(&self.transaction, &message)?);
+                output = Some(messages::put(&self.transaction, &message)?);
                 (llm.output_text, llm.tool_calls) = (None, Vec::new());
+            }
+            if !llm.definitions.is_null() {
+                defined = Some(messages::put(&self.transaction, &llm.definitions.take())?);
             }
         }
         self.execute(
-            "INSERT INTO steps (id, pathway, run, input, output, body) VALUES (?, ?, ?, ?, ?, ?)",
+            "INSERT INTO steps (id, pathway, run, input, output, defined, body) VALUES (?, ?, ?, ?, ?, ?, ?)",
             params![
                 step.id.to_string(),
                 pathway,
                 self.run,
                 input,
                 output,
+                defined,
                 serde_json::to_string(&step)?
             ],
         )?;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use httparse::{EMPTY_HEADER, ParserConfig, Request, Response, Status};
-use pathprobe_model::Incomplete;
+use pathprobe_model::{Incomplete, TRIAL_HEADER};
 
 const MAX_HEADERS: usize = 512;
 /// Any header that has "ratelimit" in its name is kept too.
-const KEPT_HEADERS: [&str; 15] = [
+const KEPT_HEADERS: [&str; 16] = [
     "a2a-version",
     "anthropic-version",
     "apim-request-id",
@@ -21,6 +21,7 @@ const KEPT_HEADERS: [&str; 15] = [
     "x-amzn-errortype",
     "x-amzn-requestid",
     "x-ms-region",
+    TRIAL_HEADER,
     "x-request-id",
     "x-stainless-retry-count",
 ];

@@ -5,7 +5,9 @@ use pathprobe_model::Operation::{self, *};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::{Answer, Request, anthropic, bedrock, cohere, gemini, ollama, openai, responses};
+use super::{
+    Answer, Request, anthropic, bedrock, cohere, gemini, ollama, openai, responses, settings,
+};
 use crate::{json, media};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -123,7 +125,8 @@ impl Dialect {
 
     /// `None` if the body is not this API's.
     pub fn request(self, body: Value, operation: Operation) -> Option<Request> {
-        match self {
+        let (settings, definitions) = (settings::sampling(&body), settings::definitions(&body));
+        let request = match self {
             Dialect::OpenAi => openai::request(body, operation),
             Dialect::Responses => responses::request(body),
             Dialect::Anthropic => anthropic::request(body),
@@ -132,7 +135,8 @@ impl Dialect {
             Dialect::Invoke => bedrock::invoke_request(body),
             Dialect::Ollama => ollama::request(body, operation),
             Dialect::Cohere => cohere::request(body, operation),
-        }
+        };
+        Some(Request { settings, definitions, ..request? })
     }
 
     /// Adds the event called `name`, or the whole of a response, to `answer`.

@@ -10,6 +10,7 @@ mod ollama;
 mod openai;
 mod request;
 mod responses;
+mod settings;
 
 use pathprobe_model::{BootTime, Incomplete, Kind, Llm, Observed, Operation};
 use serde_json::Value;
@@ -133,6 +134,7 @@ impl Call {
             llm.requested_model = request.model.or(llm.requested_model);
             (llm.tools, llm.input) = (request.tools, Some(request.messages));
             llm.previous_response_id = request.previous_response_id;
+            (llm.settings, llm.definitions) = (request.settings, request.definitions);
         }
         let has_request = !step.incomplete_reasons.contains(&Incomplete::RequestMissed);
         clues.answered = self.answer.last_content.unwrap_or(clues.answered);

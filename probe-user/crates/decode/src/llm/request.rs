@@ -1,5 +1,7 @@
 //! A model call's request, in one form for every provider.
 
+use std::collections::BTreeMap;
+
 use pathprobe_model::Message;
 use serde_json::Value;
 
@@ -12,6 +14,8 @@ pub struct Request {
     pub messages: Vec<Message>,
     pub tools: Vec<String>,
     pub previous_response_id: Option<String>,
+    pub settings: BTreeMap<String, Value>,
+    pub definitions: Value,
 }
 
 impl Request {

@@ -44,6 +44,11 @@ pub fn find(shape: &Shape) -> (Vec<Finding>, Vec<Cascade>) {
     found.extend(surroundings::find(shape));
     found.sort_by_key(|found| (found.time, found.kind, found.place));
     let cascades = cascades::chain(shape, &found);
+    // What was raised later, from many pathways, is in no cascade of this one.
+    found.extend(shape.pathway.raised.iter().filter_map(|raised| {
+        let place = shape.steps.iter().position(|step| step.id == raised.step)?;
+        Some(Found::new(place, raised.kind, shape.pathway.span().end, &raised.summary))
+    }));
     let finding = |Found { place, kind, time, summary, .. }| Finding {
         step: shape.steps[place].id,
         kind,
