@@ -195,5 +195,6 @@ pub const PACKAGES: [&str; 3] = ["--release", "--locked", "--workspace"];
 
 pub fn build() -> Result<()> {
     say("building pathprobe");
-    cargo().arg("build").args(PACKAGES).args(["--bin", "pathprobe"]).run()
+    // With an example, features are resolved as for the tests, so no crate is compiled twice.
+    cargo().arg("build").args(PACKAGES).args(["--bin", "pathprobe", "--example", "tc_cost"]).run()
 }

@@ -10,10 +10,7 @@ use pathprobe_testbed::{Recorder, Sandbox, built, script, tools, wait_until};
 use serde_json::Value;
 
 use super::{Options, print_spread, verdict};
-use crate::{
-    setup,
-    shell::{Run, cargo, say},
-};
+use crate::{setup, shell::say};
 
 const EVENT: &str = r#"data: {"id":"chatcmpl-bench","object":"chat.completion.chunk","created":1,"model":"m","choices":[{"index":0,"delta":{"content":" token"},"logprobs":null,"finish_reason":null}]}"#;
 const CONTENT: [&str; 2] = ["--content", "full"];
@@ -49,8 +46,7 @@ struct Recorded {
 pub fn prepare() -> Result<()> {
     setup::programs(&[("bpftrace", "bpftrace")])?;
     setup::node()?;
-    setup::go_workloads()?;
-    cargo().arg("build").args(setup::PACKAGES).args(["--example", "tc_cost"]).run()
+    setup::go_workloads()
 }
 
 pub fn run(options: &Options) -> Result<bool> {

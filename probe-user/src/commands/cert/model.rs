@@ -42,14 +42,13 @@ pub struct Identity {
 
 impl Source {
     pub fn new(named: Option<&Path>) -> Result<Source> {
-        for directory in named {
-            if let Some((file, _)) = FILES.iter().find(|(file, _)| !directory.join(file).is_file())
-            {
-                let directory = directory.display();
-                return Err(WrongCall::error(format!(
-                    "the model in {directory} has no {file}; {REMEDY}"
-                )));
-            }
+        if let Some(directory) = named
+            && let Some((file, _)) = FILES.iter().find(|(file, _)| !directory.join(file).is_file())
+        {
+            let directory = directory.display();
+            return Err(WrongCall::error(format!(
+                "the model in {directory} has no {file}; {REMEDY}"
+            )));
         }
         Ok(Source { named: named.map(Path::to_owned) })
     }

@@ -12,7 +12,7 @@ pub fn is_json(text: &str) -> bool {
 }
 
 fn is_comment(text: &str) -> bool {
-    text.starts_with('#') || text.starts_with("//")
+    ["#", "//", "```"].iter().any(|start| text.starts_with(start))
 }
 
 pub fn read(text: &str, reader: &mut Reader) -> Result<(), Error> {
@@ -27,6 +27,10 @@ pub fn read(text: &str, reader: &mut Reader) -> Result<(), Error> {
             let object = objects.next().transpose().map_err(|error| {
                 let message = error.to_string();
                 let cause = message.split(" at line ").next().unwrap_or_default();
+                // Python writes these.
+                let own_line = rest.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+                let word = ["NaN", "Infinity"].into_iter().find(|word| own_line.contains(word));
+                let cause = word.map_or(cause.to_owned(), |word| format!("{word} is not a number"));
                 Error::Row { line, problem: format!("it is not a JSON object: {cause}") }
             })?;
             add(line, &object.unwrap_or_default(), reader)?;

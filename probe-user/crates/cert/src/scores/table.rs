@@ -22,7 +22,7 @@ pub fn read(text: &str, reader: &mut Reader) -> Result<(), Error> {
     header.check().map_err(|problem| Error::Row { line, problem })?;
     for (line, row) in rows {
         let filled = |cell: &&String| !cell.is_empty();
-        let is_comment = row[0].starts_with('#') && row.iter().filter(filled).count() < 2;
+        let is_comment = row[0].starts_with(['#', '`']) && row.iter().filter(filled).count() < 2;
         let is_rule = row.iter().all(|cell| cell.chars().all(|it| "-:=".contains(it)));
         if is_comment || is_rule {
             continue;

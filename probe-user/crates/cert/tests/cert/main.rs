@@ -72,7 +72,7 @@ fn sketch(agents: &str, edges: &[(u64, u64, Evidence)]) -> Sketch {
         },
         outcome: if name.ends_with('!') { Outcome::Error } else { Outcome::Ok },
         is_complete: !name.ends_with('!'),
-        call: (name != "tool").then(|| BriefCall {
+        call: (!name.starts_with("tool")).then(|| BriefCall {
             response_id: Some(format!("r{number}")),
             tokens: Some(10),
             ..BriefCall::default()

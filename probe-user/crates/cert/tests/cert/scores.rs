@@ -10,7 +10,7 @@ fn a_scores_file_is_read_as_people_save_it() {
     for saved in [
         "\u{feff}sep=;\r\nResults;;\r\n\r\nScore;Pipeline;Task;Note\r\n0,5;ä;t;\r\n;;;\r\n100 %;Ä > b;T;\"x;y\"\r\n".as_bytes(),
         b"# run 3\rpipeline, task, score\r\xe4, \"t\", 5e-1\rpipeline, task, score\r\xe4->b, t, PASS",
-        "| Pipeline | Task | Score (%) |\n|---|---|--:|\n| ä | t | 50 |\n| ä → b | t | 100 |".as_bytes(),
+        "```\n| Pipeline | Task | Score (%) |\n|---|---|--:|\n| ä | t | 50 |\n| ä → b | t | 100 |\n```".as_bytes(),
         "{\"pipeline\": \"ä\", \"task\": \"t\", \"score\": 0.5}\n\n{\"Score\": true, \"task\": \"t\", \"pipeline\": [\"ä\", \"b\"]}".as_bytes(),
         "[\n {\"pipeline\": \"ä\", \"task\": \"t\",\n \"score\": \"50%\"},\n {\"pipeline\": \"ä>b\", \"task\": \"t\", \"score\": 1}\n]".as_bytes(),
         &utf16,
@@ -38,6 +38,9 @@ fn a_bad_row_is_named_with_its_cause() {
     assert!(
         error("{\"id\": \"r\", \"score\": 1}\n{\"id\": ", false)
             .starts_with("line 2: it is not a JSON object")
+    );
+    assert!(
+        error("```json\n{\"id\": \"r\", \"score\": NaN}", false).ends_with("NaN is not a number")
     );
     assert!(error("pipeline,score\na,1", true).starts_with("line 2: it has no `time`"));
     assert!(error("pipeline,score,date\na,1,3/1/26", true).starts_with("line 2: the time"));
