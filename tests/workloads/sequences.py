@@ -91,6 +91,7 @@ def run_out_of_memory():
             client = Client(socket.create_connection(("127.0.0.1", 8300)))
             break
         time.sleep(0.1)
+    wait_for_test()
     with contextlib.suppress(AssertionError, ConnectionError):
         client.call("hello")
     report(killed=server.pid, status=server.wait(), own=os.getpid())

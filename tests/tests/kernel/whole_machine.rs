@@ -79,17 +79,19 @@ fn an_oom_kill_is_the_cause_and_a_gpu_fault_only_happened_during() -> Result<()>
     })?;
     let cgroup = Cgroup::new(&sandbox)?;
     fs::write(cgroup.0.join("memory.max"), "128M")?;
-    fs::write(cgroup.0.join("cpu.max"), "30000 100000")?;
 
     let recorder = sandbox.attach(&["--cgroup", &cgroup.0.to_string_lossy()])?;
     let mut workload = sandbox.start(&cgroup.running(script("sequences.py run_out_of_memory")))?;
+    workload.until_waiting()?;
+    fs::write(cgroup.0.join("cpu.max"), "30000 100000")?;
+    workload.nudge()?;
     let killed: Value = serde_json::from_str(&workload.line()?)?;
     sandbox.sh("logger a line from outside the scope")?;
     wait_until("the journal's line is stored", || {
         Ok(sandbox.pathprobe(&["export"])?.stdout.contains("loading the model").then_some(()))
     })?;
     let recording = recorder.interrupt()?;
-    let pathway = recording.pathways.iter().find(|it| it["outcome"] == "error").unwrap();
+    let pathway = recording.pathways.iter().find(|it| it["steps"][0]["kind"] == "llm").unwrap();
 
     let lines: Vec<Value> =
         list(&pathway["logs"]).iter().map(|line| pick(line, "/source /pid /fault")).collect();

@@ -38,8 +38,9 @@ TEXTS = [
 ]
 
 tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-tokenizer.no_padding()
-tokenizer.no_truncation()
+tokenizer.padding = None
+tokenizer.truncation = None
+encoder = tokenizer.compile()
 session = onnxruntime.InferenceSession(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
 
 
@@ -63,7 +64,7 @@ def reference(tokens: list[int]) -> np.ndarray:
 ours = json.loads(subprocess.check_output(sys.argv[1:], input=json.dumps(TEXTS).encode()))
 results = []
 for text, vector in zip(TEXTS, np.array(ours), strict=True):
-    tokens = tokenizer.encode(text).ids
+    tokens = [int(token) for token in encoder.encode(text).ids]
     theirs = reference(tokens)
     cosine = vector @ theirs / np.linalg.norm(vector) / np.linalg.norm(theirs)
     results.append({"tokens": len(tokens), "cosine": cosine})

@@ -6,7 +6,7 @@ use pathprobe_model::Text;
 
 use crate::{
     data::{Answer, grouped},
-    statistics::{Estimate, Moments},
+    statistics::{Estimate, Moments, variance_freedom},
 };
 
 /// Pairs grow with the square of the answers, so a larger set is sampled.
@@ -96,6 +96,7 @@ impl Spread {
                 let values: Vec<f64> = rows.iter().map(|row| without(row)[figure]).collect();
                 let freedom = (n - 1) as f64;
                 let variance = Moments::of(&values).variance? * freedom.powi(2) / n as f64;
+                let freedom = variance_freedom(&values).map_or(freedom, |it| it.min(freedom));
                 Some(Estimate { value, variance, freedom })
             };
             (value, (n > least).then(estimate).flatten())

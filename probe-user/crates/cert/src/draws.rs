@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{Beta, ChiSquared, Distribution, StudentT};
 
-use crate::statistics::Moments;
+use crate::statistics::{Moments, variance_freedom};
 
 pub const DRAWS: usize = 2000;
 /// Smaller samples have too few distinct resamples. For larger ones the bootstrap's t is Student's,
@@ -93,7 +93,7 @@ impl Share {
         };
         let squares: f64 = clusters.iter().map(square).sum();
         let clustering = (squares / (n as f64 * share * (1.0 - share))).max(1.0);
-        let draws = jeffreys(&mut seeded(name), share, n as f64 / clustering)?;
+        let draws = mid_p(&mut seeded(name), share, n as f64 / clustering);
         Some(Share { count, n, clustering, draws })
     }
 
@@ -124,6 +124,18 @@ fn jeffreys(random: &mut ChaCha8Rng, share: f64, n: f64) -> Option<Vec<f64>> {
     Some(law.sample_iter(random).take(DRAWS).collect())
 }
 
+/// Half from each of the laws behind the exact interval's two ends. Close to 1, where coverage
+/// mostly lies, Jeffreys' interval is too narrow.
+fn mid_p(random: &mut ChaCha8Rng, share: f64, n: f64) -> Vec<f64> {
+    let draw = |_| {
+        let side = f64::from(random.random_bool(0.5));
+        let law = Beta::new(share * n + side, (1.0 - share) * n + (1.0 - side));
+        // There is no such law when all or none were counted.
+        law.map_or(share, |law| law.sample(random))
+    };
+    (0..DRAWS).map(draw).collect()
+}
+
 /// The studentized bootstrap's values of t.
 fn pivots(random: &mut ChaCha8Rng, values: &[f64], moments: Moments) -> Option<Vec<f64>> {
     let n = values.len() as f64;
@@ -141,12 +153,8 @@ fn pivots(random: &mut ChaCha8Rng, values: &[f64], moments: Moments) -> Option<V
 
 /// From χ², with the degrees of freedom that the sample's kurtosis leaves.
 fn variances(random: &mut ChaCha8Rng, values: &[f64], moments: Moments) -> Option<Vec<f64>> {
-    let (n, variance) = (values.len() as f64, moments.variance?);
-    let fourth = values.iter().map(|value| (value - moments.mean).powi(4)).sum::<f64>() / n;
-    let measured = fourth / (variance * (n - 1.0) / n).powi(2);
-    // A small sample shows little of its tails, so it leans on the normal's kurtosis of 3.
-    let kurtosis = measured.max((measured * n + 3.0 * 30.0) / (n + 30.0));
-    let freedom = 2.0 * n / (kurtosis - (n - 3.0) / (n - 1.0));
+    let variance = moments.variance?;
+    let freedom = variance_freedom(values)?;
     let draws = ChiSquared::new(freedom).ok()?.sample_iter(random).take(DRAWS);
     Some(draws.map(|drawn| variance * freedom / drawn).collect())
 }

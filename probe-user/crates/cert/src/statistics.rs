@@ -66,6 +66,16 @@ impl Estimate {
     }
 }
 
+/// The degrees of freedom of a sample's variance, which heavy tails lower. `None` if nothing varies.
+pub fn variance_freedom(values: &[f64]) -> Option<f64> {
+    let (n, moments) = (values.len() as f64, Moments::of(values));
+    let fourth = values.iter().map(|value| (value - moments.mean).powi(4)).sum::<f64>() / n;
+    let measured = fourth / (moments.variance.filter(|&it| it > 0.0)? * (n - 1.0) / n).powi(2);
+    // A small sample shows little of its tails, so it leans on the normal's kurtosis of 3.
+    let kurtosis = measured.max((measured * n + 3.0 * 30.0) / (n + 30.0));
+    Some(2.0 * n / (kurtosis - (n - 3.0) / (n - 1.0)))
+}
+
 pub fn welch(a: Moments, b: Moments) -> Option<f64> {
     Estimate::sum([(1.0, a.estimate()?), (-1.0, b.estimate()?)]).p_value()
 }

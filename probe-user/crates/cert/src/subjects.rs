@@ -66,9 +66,7 @@ fn add_consistency(agent: &mut Subject, repeats: Option<&Repeats>) {
         Ok(spreads) => Ok(spreads.values().collect()),
         Err(reason) => Err(reason.clone()),
     });
-    for (figure, low, high) in
-        [(Figure::Consistency, f64::MIN, 1.0), (Figure::MeanDistance, 0.0, 2.0)]
-    {
+    for figure in [Figure::Consistency, Figure::MeanDistance] {
         let found = spreads.clone().and_then(|spreads| {
             let why = if spreads.is_empty() {
                 NO_REPEATS
@@ -87,7 +85,14 @@ fn add_consistency(agent: &mut Subject, repeats: Option<&Repeats>) {
             let (value, estimate) = pooled(&parts).ok_or(why)?;
             agent.counts.insert(figure, answers.iter().sum());
             let interval = estimate.and_then(|estimate| estimate.interval());
-            Ok((value, interval.map(|ends| ends.map(|end| end.clamp(low, high)))))
+            // 1 − C is a ratio, whose error is even on the scale of its logarithm.
+            let bounded = |end: f64| match figure {
+                Figure::MeanDistance => end.clamp(0.0, 2.0),
+                _ if value >= 1.0 => end.min(1.0),
+                _ => 1.0 - (1.0 - value) * ((value - end) / (1.0 - value)).exp(),
+            };
+            let interval = interval.map(|ends| ends.map(bounded));
+            Ok((value, interval.filter(|[low, _]| low.is_finite())))
         });
         agent.put(figure, found);
     }

@@ -67,7 +67,9 @@ fn of_cgroup(shape: &Shape, used: &Resources) -> Vec<Found> {
     let found = waits.into_iter().filter_map(|(kind, ms, share, what)| {
         let ms = ms.filter(|&ms| ms >= MIN_WAIT_MS.max(share * used.window_ms))?;
         let [waited, window] = [ms, used.window_ms].map(time_in_words);
-        let summary = format!("cgroup {} {what} for {waited} of {window}", used.cgroup);
+        // Throttling is added up over the CPUs, so it can exceed the window.
+        let of = if kind == Fault::CpuLimit { "of CPU time in" } else { "of" };
+        let summary = format!("cgroup {} {what} for {waited} {of} {window}", used.cgroup);
         Some(Found {
             is_ambient: true,
             ..Found::new(place, kind, shape.steps[place].span.start, summary)

@@ -273,7 +273,7 @@ fn a_cgroup_that_waited_for_much_of_the_time_is_a_finding() {
     assert_eq!(
         summaries,
         [
-            "cgroup /app was held back by its CPU limit for 400 ms of 1.00 s",
+            "cgroup /app was held back by its CPU limit for 400 ms of CPU time in 1.00 s",
             "cgroup /app waited for memory for 300 ms of 1.00 s"
         ]
     );
