@@ -68,7 +68,8 @@ def lose_the_answer(host):
     client = Client.connect(host)
     client.call("warm", stream=False)
     wait_for_test()
-    report(**client.call("lost", stream=False))
+    # The request is acknowledged first. If it were sent again, that ACK would show the hole.
+    report(**client.call("lost", stream=False, think_ms=100))
 
 
 def greedy_server():

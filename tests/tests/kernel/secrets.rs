@@ -53,7 +53,9 @@ fn fake_keys_are_nowhere_to_be_found() -> Result<()> {
             assert!(!contents.contains(secret), "{secret} is in {place}");
         }
     }
-    assert_eq!(pathways.len(), 6);
+    // Each refused call is in one pathway with its retry.
+    let sizes = pathways.iter().map(|pathway| pathway["steps"].as_array().unwrap().len());
+    assert_eq!(sizes.collect::<Vec<_>>(), [2, 1, 2, 1]);
     assert_eq!(
         sandbox.sh("stat -c %a .local/share/pathprobe .local/share/pathprobe/pathprobe.db")?,
         "700\n600\n"

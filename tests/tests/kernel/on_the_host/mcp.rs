@@ -67,7 +67,7 @@ fn python_over_stdio_in_both_revisions() -> Result<()> {
             .filter(|step| step["side"] == "server" && step["mcp"]["name"] == "look_up");
         assert_eq!(
             served.map(|step| text(&step["agent"])).collect::<Vec<_>>(),
-            ["mcp_server.py"; 2]
+            ["weather"; 2]
         );
     }
     Ok(())
