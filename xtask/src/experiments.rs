@@ -16,6 +16,8 @@ use crate::{
 
 const ENDPOINT: &str = "http://127.0.0.1:8080/v1";
 const LLAMA_CPP: &str = "llama.cpp=*=cpu*";
+/// conda-forge's build is slow at half precision. One thread leaves a core for the recorder.
+const SERVER_FLAGS: &str = "--offline --port 8080 --ctx-size 2048 --parallel 1 --threads 1 --flash-attn off -ctk f32 -ctv f32";
 const CHAIN: &str = "analyst>critic>analyst>critic>analyst";
 const STORES: [&str; 2] = ["sent", "probed"];
 
@@ -90,21 +92,9 @@ fn record() -> Result<()> {
     let sandbox = Sandbox::enter()?;
     let [server, weights] = ["llama.cpp/bin/llama-server", "smollm2/model.gguf"]
         .map(|it| tools().join(it).display().to_string());
-    let _server = sandbox.serve_on(
-        8080,
-        &[
-            &server,
-            "--model",
-            &weights,
-            "--offline",
-            "--port",
-            "8080",
-            "--ctx-size",
-            "2048",
-            "--parallel",
-            "1",
-        ],
-    )?;
+    let line: Vec<&str> =
+        [&*server, "--model", &weights].into_iter().chain(SERVER_FLAGS.split(' ')).collect();
+    let _server = sandbox.serve_on(8080, &line)?;
     let health = "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/health')";
     wait_until("the model is loaded", || {
         Ok(sandbox.start(&["python3", "-c", health])?.finish()?.succeeded().ok())
@@ -120,7 +110,7 @@ fn record() -> Result<()> {
     };
     say("recording five agents in turn, on five tasks");
     record("sent", &script(&format!("cert/agents.py {ENDPOINT}")))?;
-    say("recording the trial, which takes about 10 minutes on 2 cores");
+    say("recording the trial, which takes about 15 minutes");
     // The probes must not touch the build's own copy of pathprobe.
     sandbox.make_private(&built("pathprobe"))?;
     let trial =

@@ -28,6 +28,6 @@ for task in TASKS:
                 {"role": "user", "content": prompt},
             ],
             temperature=0.7,
-            max_tokens=80,
+            max_tokens=60,
         )
         prompt = f"{task}\n\nYour colleague wrote:\n{completion.choices[0].message.content}"

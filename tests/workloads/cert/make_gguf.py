@@ -1,4 +1,4 @@
-"""Downloads SmolLM2-135M-Instruct, and writes it in llama.cpp's format.
+"""Downloads SmolLM2-135M-Instruct, and writes it in llama.cpp's format, with 8-bit weights.
 
 Usage: make_gguf.py FILE
 """
@@ -59,7 +59,8 @@ for source, tensor in deserialize(fetch("model.safetensors")):
         # llama.cpp wants the two halves of each head's rows interleaved.
         values = values.reshape(-1, 2, head // 2, config["hidden_size"]).swapaxes(1, 2)
     values = values.reshape(tensor["shape"])
-    writer.add_tensor(name, values if values.ndim == 1 else values.astype(np.float16))
+    kind = gguf.GGMLQuantizationType["F32" if values.ndim == 1 else "Q8_0"]
+    writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
 for write in (writer.write_header_to_file, writer.write_kv_data_to_file):
     write()
 writer.write_tensors_to_file()

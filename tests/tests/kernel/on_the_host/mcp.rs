@@ -65,10 +65,7 @@ fn python_over_stdio_in_both_revisions() -> Result<()> {
             .steps_of("mcp")
             .into_iter()
             .filter(|step| step["side"] == "server" && step["mcp"]["name"] == "look_up");
-        assert_eq!(
-            served.map(|step| text(&step["agent"])).collect::<Vec<_>>(),
-            ["weather"; 2]
-        );
+        assert_eq!(served.map(|step| text(&step["agent"])).collect::<Vec<_>>(), ["weather"; 2]);
     }
     Ok(())
 }
