@@ -44,7 +44,8 @@ impl Server {
                 thread::spawn(move || {
                     let (status, body) =
                         fault(number).map_or(("200 OK", answer), |status| (status, error));
-                    let length = body.to_string().len();
+                    let body = body.to_string().replace('/', "\\/");
+                    let length = body.len();
                     write!(
                         client,
                         "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"

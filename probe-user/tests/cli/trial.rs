@@ -13,7 +13,7 @@ use crate::{
 };
 
 const CAPTURED_KEY: &str = "sk-captured-0123456789abcdefghij";
-const OWN_KEY: &str = "plain-words-key";
+const OWN_KEY: &str = "plain/words-key";
 /// Two runs of each agent and of the pair, and three repeats of each agent.
 const CALLS: usize = 2 * 4 + 3 * 2;
 
@@ -132,7 +132,8 @@ fn a_budget_stops_the_trial_and_a_larger_one_resumes_it() {
         code == 1 && stderr.contains("--max-tokens") && summary["tokens"].as_u64() <= Some(1500),
         "{stderr}"
     );
-    assert_eq!(trial(&home, &server, "--yes --concurrency 8").0, 0);
+    assert!(trial(&home, &server, "--dry-run --model other").2.contains("unfinished one, run 2"));
+    assert_eq!(trial(&home, &server, "--yes --concurrency 8 --pipeline Writer->Editor").0, 0);
     assert_eq!((server.requests().len(), runs(&home)), (CALLS, [2, 2, 2].map(Value::from)));
 }
 
@@ -195,4 +196,38 @@ fn a_refusal_stops_the_trial_at_once_and_the_key_is_kept_nowhere() {
             !String::from_utf8_lossy(&fs::read(file.unwrap().path()).unwrap()).contains(OWN_KEY)
         );
     }
+}
+
+#[test]
+fn a_failed_first_stage_is_the_chains_failure_and_an_empty_account_is_nobodys() {
+    // The third call starts a chain. From the sixth, seven are refused alike.
+    let faults = |number| (number == 2 || (5..12).contains(&number)).then_some("400 No");
+    let (home, server) = (recorded(""), Server::start(faults));
+    let (code, _, stderr) = trial(&home, &server, "--yes");
+    assert!(
+        code == 1 && stderr.contains("4 answers and 1 call that the server refused"),
+        "{stderr}"
+    );
+    assert_eq!(trial(&home, &server, "--yes").0, 0);
+    let report: Value = serde_json::from_str(&run(home.path(), "cert --run 2 --json").1).unwrap();
+    assert_eq!(
+        [&report["agents"]["writer"]["mean"], &report["pipelines"]["writer>editor"]["mean"]],
+        [1.0, 0.5]
+    );
+    assert!(run(home.path(), "cert").1.contains("Of 8 runs, 6 are a trial's"));
+}
+
+#[test]
+fn a_run_whose_instructions_hold_a_reworked_answer_is_not_used() {
+    let mut file = CaptureFile::default();
+    let messages = [said("system", "You are the writer."), said("user", "Where is it?")];
+    file.chat([0, 10], &messages, &said("assistant", &format!("{}\n{}", draft(1000), draft(2000))));
+    let instructions = format!("You are the editor.\n- {}\n- {}", draft(1000), draft(2000));
+    file.chat(
+        [20, 30],
+        &[said("system", &instructions), said("user", "Go.")],
+        &said("assistant", "OK"),
+    );
+    let (code, _, stderr) = trial(&imported(file, ""), &Server::start(|_| None), "--yes");
+    assert!(code == 1 && stderr.contains("cannot be told from the input"), "{stderr}");
 }

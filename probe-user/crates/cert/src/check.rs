@@ -4,7 +4,7 @@ use std::{cmp::Ordering, str::FromStr};
 
 use serde::Serialize;
 
-use crate::{Figure, Report, Scorer, Subject, scores::pipeline_name};
+use crate::{Figure, MIN_RUNS, Report, Scorer, Subject, scores::pipeline_name};
 
 const FORM: &str = "write it like 'lift>=1', 'lift.low>1' or 'planner>writer:mean>=0.8', in quotes";
 const OPERATORS: [(&str, &[Ordering]); 8] = {
@@ -104,10 +104,14 @@ impl Check {
                 let tests: Vec<_> =
                     drift.tests.iter().filter(|it| is_meant(it.subject.as_deref())).collect();
                 let alarms = tests.iter().filter(|test| test.alarm).count() as f64;
-                let has_tests = alarms > 0.0 || tests.iter().any(|test| test.subject.is_some());
+                let untested = drift.untested.iter().find(|name| is_meant(Some(name)));
+                let is_whole =
+                    untested.is_none() && tests.iter().any(|test| test.subject.is_some());
                 let why = "there are too few runs to compare, here or in the baseline";
+                let found = (alarms > 0.0 || is_whole).then_some(alarms).ok_or(why);
+                let untested = untested.filter(|_| found.is_err());
                 return vec![
-                    self.result(self.subject.as_deref(), has_tests.then_some(alarms).ok_or(why)),
+                    self.result(untested.or(self.subject.as_ref()).map(String::as_str), found),
                 ];
             }
             (Quantity::Figure(Figure::Coverage), _) if self.subject.is_none() => {
@@ -149,6 +153,10 @@ impl Check {
             return Err(
                 "wire success says nothing of quality; give --scores, --score-command or --scorer quality",
             );
+        }
+        let n = subject.counts.get(&figure).map_or(subject.n, |&n| n as usize);
+        if self.end.is_some() && n < MIN_RUNS && subject.value(figure).is_some() {
+            return Err("there are too few runs to trust an interval");
         }
         let value = subject.value(figure).ok_or_else(|| subject.unavailable[&figure].as_str())?;
         self.pick(value, subject.intervals.get(&figure))

@@ -42,6 +42,7 @@ pub struct Run {
     pub cost: Cost,
     /// Links whose receiving call succeeded, and links whose receiving call has a known result.
     pub handoffs: (u64, u64),
+    pub is_trial: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -4,7 +4,7 @@ use pathprobe_model::{Fault, Id, Raised};
 use serde::Serialize;
 
 use crate::{
-    Figure, Options,
+    Figure, MIN_RUNS, Options,
     consistency::{Part, pooled},
     definitions::Pipeline,
     draws::{DRAWS, Sample, Share},
@@ -12,15 +12,14 @@ use crate::{
     window::{Coverage, Repeats, Window, latest},
 };
 
-/// With fewer runs on either side, a test's p cannot be trusted so far out in its tail.
-const MIN_RUNS: usize = 5;
-
 #[derive(Debug, Serialize)]
 pub struct Drift {
     /// At most this share of comparisons in which nothing changed raises any alarm.
     pub false_alarm_rate: f64,
     pub alarms: usize,
     pub tests: Vec<Change>,
+    /// What has enough runs in the baseline but not here, and is no part of one that was tested.
+    pub untested: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -82,7 +81,17 @@ impl Drift {
             (test.adjusted_p_value, test.alarm) = (adjusted, adjusted <= options.false_alarm_rate);
         }
         let alarms = tests.iter().filter(|test| test.alarm).count();
-        Drift { false_alarm_rate: options.false_alarm_rate, alarms, tests }
+        let tested = tests.iter().filter(|test| test.figure == Figure::Mean);
+        let tested: Vec<String> =
+            tested.filter_map(|it| Some(format!(">{}>", it.subject.as_ref()?))).collect();
+        let is_untested = |name: &&&str| {
+            let part = format!(">{name}>");
+            earlier.scores(name).is_some_and(|it| it.moments.n >= MIN_RUNS)
+                && !tested.iter().any(|it| it.contains(&part))
+        };
+        let untested =
+            earlier.groups.keys().filter(is_untested).map(|&name| name.to_owned()).collect();
+        Drift { false_alarm_rate: options.false_alarm_rate, alarms, tests, untested }
     }
 }
 

@@ -3,6 +3,7 @@
 //!
 //! A figure that the data cannot give is null with a reason, never a default.
 
+mod broken_off;
 mod chains;
 mod check;
 mod consistency;
@@ -30,6 +31,8 @@ pub use recorded::{Case, Chain, Recorded};
 pub use report::{Figures, Options, Ratio, Report, TooManyWindows};
 pub use scores::{Error, Keyed, Scores, parse_score, pipeline_name};
 
+/// Fewer runs than this may agree by chance, and a test's p cannot be trusted far out in its tail.
+const MIN_RUNS: usize = 5;
 /// The paper's factor for what each further stage costs.
 pub const DEFAULT_ALPHA: f64 = 0.93;
 /// The chance that a comparison of two like windows raises any alarm.

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     Answer, Context, Data, Error, Keyed, Run, Sighting,
+    broken_off::reassign,
     chains::{Graph, Node},
     statistics::Moments,
 };
@@ -33,7 +34,6 @@ pub struct Chain {
     pub pathway: Id,
     /// For each stage, the place of its last call among the cases.
     pub stages: Vec<usize>,
-    pub is_trial: bool,
     succeeded: Option<bool>,
     is_retried: bool,
 }
@@ -164,13 +164,16 @@ impl<'a> Recorded<'a> {
                 let category = given[place].and_then(|(_, row)| row.category.clone());
                 context.category = category.or(context.category);
                 let score = |stage: &usize| given[*stage].map(|(score, _)| score);
+                let planned = node.step.call.as_ref().and_then(|call| call.pipeline.clone());
+                let planned = planned.filter(|_| node.step.outcome == Outcome::Error);
                 let run = Run {
                     context,
-                    pipeline: self.name(&agents.join(">")),
+                    pipeline: self.name(&planned.unwrap_or_else(|| agents.join(">"))),
                     score: score(&place),
                     earlier_scores: stages[..stages.len() - 1].iter().map(score).collect(),
                     cost: graph.cost(place),
                     handoffs: end.handoffs,
+                    is_trial: trial.is_some(),
                 };
                 let case = |(&stage, agent)| {
                     *cases.entry((stages[0], stage)).or_insert_with(|| {
@@ -184,14 +187,7 @@ impl<'a> Recorded<'a> {
                 };
                 let stages = stages.iter().zip(agents).map(case).collect();
                 let (succeeded, is_retried) = (end.succeeded, node.is_retried);
-                self.chains.push(Chain {
-                    run,
-                    pathway: sketch.id,
-                    stages,
-                    is_trial: trial.is_some(),
-                    succeeded,
-                    is_retried,
-                });
+                self.chains.push(Chain { run, pathway: sketch.id, stages, succeeded, is_retried });
             }
         }
     }
@@ -233,12 +229,14 @@ impl<'a> Recorded<'a> {
         })
     }
 
-    pub fn scored_by_wire(self) -> Data {
+    pub fn scored_by_wire(mut self) -> Data {
+        reassign(&mut self.chains, &self.cases);
         let run = |chain: Chain| Run { score: chain.succeeded.map(f64::from), ..chain.run };
         Data { runs: self.chains.into_iter().map(run).collect(), ..self.data }
     }
 
-    pub fn scored_by_rows(self) -> Result<Data, Error> {
+    pub fn scored_by_rows(mut self) -> Result<Data, Error> {
+        reassign(&mut self.chains, &self.cases);
         if let Some((Keyed { line, id, .. }, _)) =
             self.rows.iter().zip(&self.is_used).find(|(_, is_used)| !**is_used)
         {
@@ -253,10 +251,11 @@ impl<'a> Recorded<'a> {
     /// Asks `score` for each case of the chosen runs. A call that failed gets 0 unasked, and one
     /// that was tried again is not the run's answer.
     pub fn scored_by<E>(
-        self,
+        mut self,
         is_chosen: impl Fn(&Context) -> bool,
         score: impl FnOnce(&[&Case]) -> Result<Vec<Option<f64>>, E>,
     ) -> Result<Data, E> {
+        reassign(&mut self.chains, &self.cases);
         let chosen =
             self.chains.iter().filter(|chain| chain.is_final() && is_chosen(&chain.run.context));
         let mut asked: Vec<usize> = chosen.flat_map(|chain| chain.stages.iter().copied()).collect();

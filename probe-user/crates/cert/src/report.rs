@@ -65,6 +65,9 @@ pub struct Figures {
     pub coverage: Option<Ratio>,
     /// Recorded runs that got no score.
     pub unscored_runs: usize,
+    /// The runs that trials made, and all the runs.
+    pub trial_runs: usize,
+    pub runs: usize,
     pub agents: BTreeMap<String, Subject>,
     pub pipelines: BTreeMap<String, Subject>,
 }
@@ -202,6 +205,8 @@ impl Figures {
         Figures {
             selection,
             coverage: coverage.shares.get(&None).map(Ratio::of),
+            runs: runs.clone().count(),
+            trial_runs: runs.clone().filter(|run| run.is_trial).count(),
             unscored_runs: runs.filter(|run| run.score.is_none()).count(),
             agents: names.into_iter().map(agent).collect(),
             pipelines: window.groups.keys().filter_map(pipeline).collect(),

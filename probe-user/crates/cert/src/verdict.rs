@@ -1,9 +1,7 @@
 //! What the figures come to, in plain words.
 
-use crate::{Drift, Figure, Figures, Report, Scorer, Subject};
+use crate::{Drift, Figure, Figures, MIN_RUNS, Report, Scorer, Subject};
 
-/// Fewer runs than this may agree by chance, which would pass for certainty.
-const MIN_RUNS: usize = 5;
 const BY_WIRE: &str = "No verdict on quality: wire success speaks only of reliability. Give --scores, --score-command or --scorer quality.";
 const NO_PIPELINE: &str =
     "No verdict: there is no scored run in which one agent's answer goes to another.";
@@ -48,9 +46,17 @@ fn of(name: &str, pipeline: &Subject, report: &Report) -> String {
     let mut others: Vec<&str> = name.split('>').filter(|agent| agent != best).collect();
     others.sort_unstable();
     others.dedup();
+    let beats = |it: &Subject| Some(it.value(Figure::Lift)? > 1.0);
+    let by_category = report.categories.values().filter_map(|it| beats(it.pipelines.get(name)?));
+    let is_reversed = by_category.clone().count() > 1
+        && by_category.into_iter().all(|it| Some(!it) == beats(pipeline));
     let finding = match pipeline.intervals.get(&Figure::Lift) {
         _ if pipeline.n.min(alone.n) < MIN_RUNS => {
             format!("too few runs for a verdict, which needs {MIN_RUNS} of each")
+        }
+        _ if is_reversed => {
+            "no verdict, as the mix of tasks differs and every category says the opposite"
+                .to_owned()
         }
         Some(&[low, _]) if low > 1.0 => "it beats its best agent".to_owned(),
         Some(&[_, high]) if high <= 1.0 => match others[..] {
@@ -65,7 +71,7 @@ fn of(name: &str, pipeline: &Subject, report: &Report) -> String {
 
 fn of_drift(drift: &Drift) -> Vec<String> {
     let alarms = drift.tests.iter().filter(|test| test.alarm);
-    match (drift.tests.len(), drift.alarms) {
+    let mut verdicts = match (drift.tests.len(), drift.alarms) {
         (0, _) => vec![format!(
             "No verdict on drift: nothing has {MIN_RUNS} runs both here and in the baseline."
         )],
@@ -73,5 +79,9 @@ fn of_drift(drift: &Drift) -> Vec<String> {
             vec![format!("No drift is shown, at a false-alarm rate of {}.", drift.false_alarm_rate)]
         }
         _ => alarms.map(|change| format!("Drift: {}.", change.summary())).collect(),
-    }
+    };
+    let untested =
+        |name| format!("No verdict on drift for {name}: it has under {MIN_RUNS} scored runs here.");
+    verdicts.extend(drift.untested.iter().map(untested));
+    verdicts
 }

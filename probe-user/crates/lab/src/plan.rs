@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use pathprobe_model::{Id, Message, TrialPart};
 use serde::{Deserialize, Serialize};
 
-use crate::Request;
+use crate::{Request, template::DISTINCTIVE};
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
@@ -106,6 +106,7 @@ impl Plan {
         // The recorded form serves if it takes the previous answer, and none from outside the job.
         if quotes.iter().any(|it| it.stage == stage - 1)
             && quotes.iter().all(|it| it.stage >= first)
+            && !task.has_remains(stage, &recorded.filled(&quotes, |_| ""))
         {
             return recorded.filled(&quotes, |quoted| &answers[quoted - first]);
         }
@@ -117,8 +118,16 @@ impl Task {
     /// Whether each later stage has something that makes it the agent that it is.
     pub fn can_be_taken_apart(&self) -> bool {
         self.stages.iter().enumerate().skip(1).all(|(stage, (request, _))| {
-            request.has_instructions() || !request.quotes(&self.answers_before(stage)).is_empty()
+            (request.has_instructions() || !request.quotes(&self.answers_before(stage)).is_empty())
+                && !self.has_remains(stage, &self.afresh(stage, "", String::new()))
         })
+    }
+
+    /// Whether `request` holds a line of an earlier answer, as when that was quoted reworked.
+    fn has_remains(&self, stage: usize, request: &Request) -> bool {
+        let lines = self.answers_before(stage).into_iter().flat_map(str::lines).map(str::trim);
+        let mut lines = lines.filter(|line| line.len() >= DISTINCTIVE && !self.text.contains(line));
+        lines.any(|line| request.messages.iter().any(|message| message.content.contains(line)))
     }
 
     fn answers_before(&self, stage: usize) -> Vec<&str> {

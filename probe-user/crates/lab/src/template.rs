@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 /// A shorter answer may turn up by chance, so only its last copy is taken for a quote.
-const DISTINCTIVE: usize = 20;
+pub const DISTINCTIVE: usize = 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {

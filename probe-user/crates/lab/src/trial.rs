@@ -82,6 +82,9 @@ struct Trial<'a, J> {
     queue: VecDeque<Progress>,
     under_way: usize,
     stop: Option<Stop>,
+    /// Calls that were refused since the last answer. Each is the request's fault once another is
+    /// answered; until then it may be the account's or the server's.
+    refused: Vec<Call>,
 }
 
 /// Goes on from what the journal holds. `None` means that the plan is done.
@@ -92,8 +95,16 @@ pub fn run<J: Journal>(
     endpoint: &impl Endpoint,
     journal: &mut J,
 ) -> Result<Option<Stop>, J::Error> {
-    let mut trial =
-        Trial { plan, budget, ledger, journal, queue: VecDeque::new(), under_way: 0, stop: None };
+    let mut trial = Trial {
+        plan,
+        budget,
+        ledger,
+        journal,
+        queue: VecDeque::new(),
+        under_way: 0,
+        stop: None,
+        refused: Vec::new(),
+    };
     for job in plan.jobs() {
         let progress = trial.caught_up(Progress { job, answers: Vec::new(), attempts: 0 })?;
         trial.queue.extend(progress);
@@ -103,7 +114,7 @@ pub fn run<J: Journal>(
         loop {
             let pause = trial.send_all(threads, endpoint, &sender)?;
             if trial.under_way == 0 && pause.is_none() {
-                return Ok(trial.stop.filter(|_| !trial.queue.is_empty()));
+                return trial.end();
             }
             if let Ok(attempt) = attempts.recv_timeout(pause.unwrap_or(Duration::MAX)) {
                 trial.under_way -= 1;
@@ -114,6 +125,25 @@ pub fn run<J: Journal>(
 }
 
 impl<J: Journal> Trial<'_, J> {
+    fn end(mut self) -> Result<Option<Stop>, J::Error> {
+        if self.stop.is_none() {
+            let broken = self.refused.iter().find(|call| call.status == 500);
+            match broken.and_then(|call| call.answer.clone().err()) {
+                Some(problem) => return Ok(Some(Stop::Failing(problem))),
+                None => self.write_refused()?,
+            }
+        }
+        Ok(self.stop)
+    }
+
+    fn write_refused(&mut self) -> Result<(), J::Error> {
+        for call in std::mem::take(&mut self.refused) {
+            self.ledger.failed += 1;
+            self.journal.write(self.ledger, Some(call))?;
+        }
+        Ok(())
+    }
+
     /// `None` once the job has ended. Answers are read back, so a resumed job sends the same.
     fn caught_up(&self, mut progress: Progress) -> Result<Option<Progress>, J::Error> {
         while progress.answers.len() < progress.job.stages.len() {
@@ -196,10 +226,11 @@ impl<J: Journal> Trial<'_, J> {
         self.ledger.tokens =
             (self.ledger.tokens - reserved).saturating_add(used.unwrap_or(reserved));
 
+        let is_last_attempt = progress.attempts + 1 >= MAX_ATTEMPTS;
+        let is_refusal =
+            |reply: &Reply| reply.blames_the_request() || (reply.status == 500 && is_last_attempt);
         let reply = match reply {
-            Ok(reply)
-                if answer.is_some() || (reply.blames_the_request() && self.ledger.answered > 0) =>
-            {
+            Ok(reply) if answer.is_some() || (is_refusal(&reply) && self.ledger.answered > 0) => {
                 reply
             }
             unusable => {
@@ -208,7 +239,6 @@ impl<J: Journal> Trial<'_, J> {
                 return self.journal.write(self.ledger, None);
             }
         };
-        *(if answer.is_some() { &mut self.ledger.answered } else { &mut self.ledger.failed }) += 1;
         let call = Call {
             job: progress.job.clone(),
             turn: progress.answers.len(),
@@ -220,6 +250,16 @@ impl<J: Journal> Trial<'_, J> {
             response_bytes: reply.body.len() as u64,
             answer: answer.ok_or_else(|| reply.problem()),
         };
+        if call.answer.is_err() {
+            self.refused.push(call);
+            // One task that is too long for every agent can fail a whole round.
+            if self.refused.len() > 2 * self.plan.chains().len() {
+                self.stop.get_or_insert(Stop::Failing(reply.problem()));
+            }
+            return self.journal.write(self.ledger, None);
+        }
+        self.write_refused()?;
+        self.ledger.answered += 1;
         self.journal.write(self.ledger, Some(call))?;
         if let Some(progress) = self.caught_up(Progress { attempts: 0, ..progress })? {
             self.queue.push_front(progress);

@@ -47,6 +47,7 @@ pub struct BriefCall {
     /// One for each choice.
     pub answers: Vec<Text>,
     pub trial: Option<TrialPart>,
+    pub pipeline: Option<String>,
     /// Whether it is the probes' view of a call that a trial has stored itself.
     pub is_copy: bool,
 }

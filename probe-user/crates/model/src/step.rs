@@ -266,6 +266,9 @@ pub struct Llm {
     /// For a call of a trial: the root task of its run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
+    /// For a call of a trial: the agents that its run is to go through, as `a>b`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<String>,
     pub input: Option<Vec<Message>>,
     pub output_text: Option<String>,
     pub reasoning_text: Option<String>,

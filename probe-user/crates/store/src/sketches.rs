@@ -60,6 +60,7 @@ struct Llm<'a> {
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
     task: Option<String>,
+    pipeline: Option<String>,
     other_choices: Vec<String>,
 }
 
@@ -130,6 +131,7 @@ impl Store {
                 task: llm.task.map(Text::Given).or(input.map(Text::Question)),
                 answers: output.map(Text::Message).into_iter().chain(others).collect(),
                 trial,
+                pipeline: llm.pipeline,
                 is_copy,
             }
         };

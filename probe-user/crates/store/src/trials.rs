@@ -29,6 +29,12 @@ impl Store {
         }))
     }
 
+    pub fn last_unfinished_trial(&self) -> Result<Option<u64>, Error> {
+        let run: Option<i64> =
+            self.database.query_row("SELECT max(run) FROM trials", [], |row| row.get(0))?;
+        Ok(run.map(|run| run as u64))
+    }
+
     /// `None` if there is no such step, and `Some(None)` if it has no answer.
     pub fn answer(&self, step: Id) -> Result<Option<Option<Message>>, Error> {
         let mut select = self.database.prepare_cached("SELECT output FROM steps WHERE id = ?")?;

@@ -26,6 +26,13 @@ pub fn report(out: &mut impl Write, report: &Report) -> io::Result<()> {
     let unscored = (all.unscored_runs > 0)
         .then(|| format!(" {} got no score.", count(all.unscored_runs, "recorded run")));
     writeln!(out, "Scored by {scorer}.{} Intervals are 95%.", unscored.unwrap_or_default())?;
+    if (1..all.runs).contains(&all.trial_runs) {
+        let (trials, runs) = (all.trial_runs, all.runs);
+        writeln!(
+            out,
+            "Of {runs} runs, {trials} are a trial's, whose model may differ; --run keeps them apart."
+        )?;
+    }
     if let Some(it) = &all.coverage {
         let (value, bounds) = (number(it.value), bounds(it.interval.as_ref()));
         writeln!(

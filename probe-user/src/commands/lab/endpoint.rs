@@ -5,6 +5,7 @@ use std::{env, io, net::IpAddr, time::Duration};
 use anyhow::Result;
 use pathprobe_lab::{Endpoint, Reply};
 use pathprobe_model::{TRIAL_HEADER, TrialPart};
+use serde_json::Value;
 use ureq::{
     Agent, Error, Timeout,
     http::{HeaderValue, Uri},
@@ -72,11 +73,18 @@ impl Server {
         }
     }
 
+    /// A server may quote the key, or one in the query, with JSON's optional escapes.
     fn without_key(&self, text: String) -> String {
-        match &self.key {
-            Some((_, key)) if key.len() >= MIN_SECRET => text.replace(key, "[REDACTED]"),
-            _ => text,
-        }
+        let text = serde_json::from_str(&text).map_or(text, |body: Value| body.to_string());
+        let is_secret = |name: &str| {
+            ["key", "token", "secret", "sig"].iter().any(|it| name.to_lowercase().contains(it))
+        };
+        let pairs =
+            self.url.query().unwrap_or_default().split('&').filter_map(|it| it.split_once('='));
+        let keys = pairs.filter(|(name, _)| is_secret(name)).map(|(_, value)| value);
+        let keys = keys.chain(self.key.as_ref().map(|(_, key)| key.as_str()));
+        keys.filter(|key| key.len() >= MIN_SECRET)
+            .fold(text, |text, key| text.replace(key, "[REDACTED]"))
     }
 
     fn post(&self, body: &str, part: TrialPart) -> Result<Reply, Error> {

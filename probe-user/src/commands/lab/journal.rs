@@ -97,6 +97,7 @@ impl<'a> Steps<'a> {
             settings: request.settings,
             definitions: request.definitions,
             task: (job.part == TrialPart::Run).then(|| task.text.clone()),
+            pipeline: Some(self.plan.agents[job.stages.clone()].join(">")),
             input: Some(request.messages),
             ..answer
         };
@@ -146,6 +147,11 @@ impl Journal for Steps<'_> {
     }
 
     fn write(&mut self, ledger: &Ledger, call: Option<Call>) -> Result<(), Self::Error> {
+        if let Some(Call { answer: Err(problem), .. }) =
+            call.as_ref().filter(|_| ledger.failed == 1)
+        {
+            self.bar.suspend(|| tell(&safe_line(&format!("a run has failed, with {problem}"))));
+        }
         let step = call.map(|call| self.step(call));
         let batch = self.to.store.batch(self.number)?;
         if let Some((step, links)) = step {

@@ -89,12 +89,13 @@ pub fn trial(
             "a trial stores its answers, and the config sets content = \"none\"",
         ));
     }
+    let fresh = planning::plan(options, config, &location.open()?)?;
     // What makes two commands the same trial. The budget may change between them.
-    let Options { id, pipeline, model, rounds, repeats, answer_tokens, recording, .. } = options;
+    let Options { id, model, rounds, repeats, answer_tokens, recording, .. } = options;
     let call = json!([
         server.address(),
+        fresh.agents,
         id,
-        pipeline,
         model,
         rounds,
         repeats,
@@ -102,14 +103,16 @@ pub fn trial(
         recording.run
     ])
     .to_string();
-    location.open()?;
     let _lock = (!options.dry_run).then(|| lock(location)).transpose()?;
-    let store = location.open()?;
-    let (number, plan, mut ledger) = match store.unfinished_trial(&call)? {
+    let (number, plan, mut ledger) = match location.open()?.unfinished_trial(&call)? {
         Some(Unfinished { run, plan, ledger }) => (Some(run), plan, ledger),
-        None => (None, planning::plan(options, config, &store)?, Ledger::default()),
+        None => (None, fresh, Ledger::default()),
     };
-    drop(store);
+    if let Some(other) = location.open()?.last_unfinished_trial()?.filter(|_| number.is_none()) {
+        tell(&format!(
+            "this is a new trial; the unfinished one, run {other}, resumes only with its own options"
+        ));
+    }
     describe(&plan, options, &server);
     if let Some(number) = number {
         tell(&format!(

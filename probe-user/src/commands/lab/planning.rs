@@ -32,7 +32,7 @@ pub fn plan(options: &Options, config: &Config, store: &Store) -> Result<Plan> {
         (options.recording.run, options.id.as_deref().map(|id| store.resolve(id)).transpose()?);
     let recorded = recorded(store, &[], config, run)?;
     let is_meant = |chain: &&Chain| {
-        pathway.map_or(!chain.is_trial, |id| id == chain.pathway)
+        pathway.map_or(!chain.run.is_trial, |id| id == chain.pathway)
             && run.is_none_or(|_| run == chain.run.context.recording)
     };
     let mut pipelines: BTreeMap<&str, Vec<&Chain>> = BTreeMap::new();

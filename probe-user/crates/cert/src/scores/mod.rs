@@ -23,6 +23,10 @@ pub enum Error {
     NoHeader,
     #[error("it is a workbook; save it as CSV")]
     Workbook,
+    #[error(
+        "its scores are headed as percentages, and none is above 1; head them `score` if they are fractions"
+    )]
+    Fractions,
     #[error("it has no scores")]
     Empty,
     #[error("line {line}: {problem}")]
@@ -59,6 +63,8 @@ struct Header {
 #[derive(Default)]
 struct Reader {
     needs_times: bool,
+    /// The largest bare number in a column of percentages, as a score.
+    largest_percentage: f64,
     runs: Vec<Run>,
     keyed: Vec<Keyed>,
     /// The first spelling of each agent and category, by its lower case.
@@ -78,6 +84,9 @@ impl Scores {
         } else {
             table::read(&text, &mut reader)
         }?;
+        if reader.largest_percentage > 0.0 && reader.largest_percentage <= 0.01 {
+            return Err(Error::Fractions);
+        }
         match (reader.runs.is_empty(), reader.keyed.first()) {
             (true, None) => Err(Error::Empty),
             (true, Some(_)) => Ok(Scores::ById(reader.keyed)),
@@ -139,6 +148,9 @@ impl Reader {
         let is_percentage = header.names[header.score] != "score" && !score.ends_with('%');
         let score =
             if is_percentage { parse_score(&format!("{score}%")) } else { parse_score(score) }?;
+        if is_percentage {
+            self.largest_percentage = self.largest_percentage.max(score);
+        }
         let category =
             header.category.and_then(cell).map(|name| spelling(&mut self.categories, name));
         if !header.by_pipeline {

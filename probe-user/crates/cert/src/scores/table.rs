@@ -2,7 +2,7 @@
 
 use csv::{ReaderBuilder, Trim};
 
-use super::{Error, Header, Reader};
+use super::{Error, Header, Reader, parse_score};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// How many rows of titles and notes may stand above the header.
@@ -16,9 +16,9 @@ pub fn read(text: &str, reader: &mut Reader) -> Result<(), Error> {
             .by_ref()
             .take(MAX_PREAMBLE)
             .find_map(|(line, row)| Some((line, header_in(&row)?)))?;
-        Some((header, rows))
+        Some((header, rows, char::from(delimiter)))
     });
-    let ((line, mut header), rows) = found.ok_or(Error::NoHeader)?;
+    let ((line, mut header), rows, delimiter) = found.ok_or(Error::NoHeader)?;
     header.check().map_err(|problem| Error::Row { line, problem })?;
     for (line, row) in rows {
         let filled = |cell: &&String| !cell.is_empty();
@@ -26,6 +26,15 @@ pub fn read(text: &str, reader: &mut Reader) -> Result<(), Error> {
         let is_rule = row.iter().all(|cell| cell.chars().all(|it| "-:=".contains(it)));
         if is_comment || is_rule {
             continue;
+        }
+        let is_row = |text: &str| {
+            let cells: Vec<&str> = text.split(delimiter).collect();
+            cells.len() > header.key
+                && cells.get(header.score).is_some_and(|it| parse_score(it).is_ok())
+        };
+        if row.iter().any(|cell| cell.lines().skip(1).any(is_row)) {
+            let problem = "a quote is not closed, and takes in the rows after it".to_owned();
+            return Err(Error::Row { line, problem });
         }
         let named = header.names.iter().rposition(|name| !name.is_empty()).unwrap_or(0) + 1;
         let added = if row.iter().skip(named).any(|cell| filled(&cell)) {

@@ -58,3 +58,19 @@ fn p_is_fitted_on_the_baseline_and_an_alarm_is_a_finding() {
         "the mean score of a>b fell from 0.800 in the baseline to 0.600 (p < 0.001)"
     );
 }
+
+#[test]
+fn a_pipeline_that_could_not_be_compared_passes_no_check() {
+    let steady = around(0.5);
+    let parts = [("a", &steady[..]), ("b", &steady), ("a>b", &steady)];
+    for (now, holds) in [(&parts[..2], false), (&parts[2..], true)] {
+        let data = Data { runs: [runs(1, &parts), runs(2, now)].concat(), ..Data::default() };
+        let baseline = Some(Selection { run: Some(1), ..Selection::default() });
+        let report = report_with(&data, &Options { baseline, ..Options::new(Scorer::ScoresFile) });
+        assert_eq!("drift=0".parse::<Check>().unwrap().apply(&report)[0].passed, holds);
+        assert_eq!(
+            report.verdicts.last().unwrap().starts_with("No verdict on drift for a>b"),
+            !holds
+        );
+    }
+}

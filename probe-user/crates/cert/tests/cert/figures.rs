@@ -128,6 +128,7 @@ fn a_check_fails_when_it_is_false_or_cannot_be_computed() {
         ("mean>=0.62", false),
         ("a -> b:mean>=0.62", true),
         ("c:mean>=0", false),
+        ("a:mean.low>0", false),
         ("n>=4", true),
         ("health>=0", false),
         ("coverage>=0", false),
@@ -164,4 +165,18 @@ fn outside_data_with_the_papers_means_gives_its_figures() {
     let given = &report_with(&data, &options).all.pipelines["a>b>a>b>a"];
     near(given, &[(Epsilon, 0.302)], 0.0005);
     near(given, &[(PredictedD, 3.67)], 0.005);
+}
+
+#[test]
+fn there_is_no_verdict_where_the_mix_of_tasks_reverses_the_lift() {
+    let mut data = Data::default();
+    for (category, solo, pair) in
+        [("easy", &[0.9; 2][..], &[0.8; 20][..]), ("hard", &[0.3; 20], &[0.2; 2])]
+    {
+        let context = Context { category: Some(category.into()), ..Context::default() };
+        let part = runs(1, &[("a", solo), ("b", solo), ("a>b", pair)]);
+        data.runs.extend(part.into_iter().map(|run| Run { context: context.clone(), ..run }));
+    }
+    let verdict = report_with(&data, &Options::new(Scorer::ScoresFile)).verdicts.remove(0);
+    assert!(verdict.contains("every category says the opposite: lift 2.10"), "{verdict}");
 }

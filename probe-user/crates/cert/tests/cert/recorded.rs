@@ -58,3 +58,14 @@ fn a_scorer_is_not_asked_about_a_failed_call_and_a_retried_one_is_no_run() {
     };
     assert_eq!(outline(recorded.scored_by(|_| true, score).unwrap()), "a>b=0.5 a>c=0");
 }
+
+#[test]
+fn a_failure_at_an_early_stage_is_the_pipelines_unless_runs_end_there() {
+    for (other, expected) in [("b", "a>b=0 a>b=1 b=1"), ("a", "a=0 a>b=1 a=1")] {
+        let mut recorded = Recorded::default();
+        for pathway in [sketch("a!", &[]), sketch("a b", &[(0, 1, Handoff)]), sketch(other, &[])] {
+            recorded.add_pathway(&pathway);
+        }
+        assert_eq!(outline(recorded.scored_by_wire()), expected);
+    }
+}

@@ -42,6 +42,11 @@ fn a_bad_row_is_named_with_its_cause() {
     assert!(
         error("```json\n{\"id\": \"r\", \"score\": NaN}", false).ends_with("NaN is not a number")
     );
+    assert!(
+        error("pipeline,score,task\na,1,\"5 inch\na,0,x", false)
+            .starts_with("line 2: a quote is not closed")
+    );
+    assert!(error("pipeline,score (%)\na,0.85", false).contains("none is above 1"));
     assert!(error("pipeline,score\na,1", true).starts_with("line 2: it has no `time`"));
     assert!(error("pipeline,score,date\na,1,3/1/26", true).starts_with("line 2: the time"));
 }
