@@ -164,6 +164,6 @@ fn a_missing_or_wrong_model_is_said_and_nothing_takes_its_place() {
             .env_remove("HF_HUB_OFFLINE")
             .env("HF_ENDPOINT", address),
     );
-    assert!(code == 1 && stderr.contains("SHA-256 is not that of the published file"), "{stderr}");
+    assert!(code == 1 && stderr.contains("hash is not that of the published file"), "{stderr}");
     assert!(!home.path().join(".cache").exists());
 }

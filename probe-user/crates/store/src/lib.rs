@@ -20,7 +20,7 @@ use std::{
     time::Duration,
 };
 
-use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
 
 pub use cache::{Cache, Key};
 pub use content::{drop_content, limit_content};
@@ -33,6 +33,8 @@ const FILE: &str = "pathprobe.db";
 const FORMAT: u32 = 1;
 /// "PPRB", which tells this file from another program's database.
 const APPLICATION_ID: u32 = 0x5050_5242;
+/// More than the writer has, so that none is compiled twice.
+const STATEMENTS: usize = 64;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -141,6 +143,9 @@ impl Store {
 fn connect(path: &Path, flags: OpenFlags) -> Result<Connection, Error> {
     let database = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     database.busy_timeout(BUSY_TIMEOUT)?;
+    database.set_prepared_statement_cache_capacity(STATEMENTS);
+    // Otherwise a statement whose plan might depend on a bound value is compiled again at each use.
+    database.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     Ok(database)
 }
 

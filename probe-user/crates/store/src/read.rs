@@ -158,7 +158,9 @@ impl Store {
     /// The last anchor before `time`, else the run's first.
     pub(crate) fn anchor(&self, run: i64, time: i64) -> Result<Anchor, Error> {
         let mut select = self.database.prepare_cached(
-            "SELECT boot_ns, wall_ns FROM anchors WHERE run = ?1 ORDER BY boot_ns > ?2, abs(boot_ns - ?2) LIMIT 1",
+            "SELECT boot_ns, wall_ns FROM anchors WHERE run = ?1 AND boot_ns = coalesce(
+                 (SELECT max(boot_ns) FROM anchors WHERE run = ?1 AND boot_ns <= ?2),
+                 (SELECT min(boot_ns) FROM anchors WHERE run = ?1))",
         )?;
         let (boot, wall) =
             select.query_row(params![run, time], |row| <(i64, i64)>::try_from(row))?;

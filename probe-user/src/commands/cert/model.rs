@@ -10,7 +10,6 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use pathprobe_embed::Model;
-use sha2::{Digest, Sha256};
 
 use crate::{
     cli::WrongCall,
@@ -21,11 +20,11 @@ use crate::{
 const NAME: &str = "all-MiniLM-L6-v2";
 const HUB: &str = "https://huggingface.co";
 const REMEDY: &str = "run `pathprobe cert --fetch-model` on a host with a network, copy the directory that it prints, and give --model DIR";
-/// Each with its SHA-256. The weights come last.
+/// Each with its BLAKE3 hash, which is fast enough to take at every start. The weights come last.
 const FILES: [(&str, &str); 3] = [
-    ("config.json", "953f9c0d463486b10a6871cc2fd59f223b2c70184f49815e7efbcab5d8908b41"),
-    ("tokenizer.json", "be50c3628f2bf5bb5e3a7f17b1f74611b2561a3a27eeab05e5aa30f411572037"),
-    ("model.safetensors", "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db"),
+    ("config.json", "02ba870d29dc00b373fe71bd273baca30586d6577def4130456e756c7b286890"),
+    ("tokenizer.json", "82483bb4f0bdb81779f295ecc5a93285d2156834e994a2169f9800e4c8f250c1"),
+    ("model.safetensors", "8087e9bf97c265f8435ed268733ecf3791825ad24850fd5d84d89e32ee3a589a"),
 ];
 const MAX_DOWNLOAD: u64 = 128 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -127,7 +126,7 @@ fn download(url: &str, file: &str, expected: &str) -> Result<Vec<u8>> {
     );
     let mut bytes = Vec::new();
     bar.wrap_read(body.into_reader().take(MAX_DOWNLOAD)).read_to_end(&mut bytes)?;
-    ensure!(digest(&bytes) == expected, "its SHA-256 is not that of the published file");
+    ensure!(digest(&bytes) == expected, "its hash is not that of the published file");
     Ok(bytes)
 }
 
@@ -159,5 +158,5 @@ fn read(directory: &Path) -> Result<[Vec<u8>; 3]> {
 }
 
 fn digest(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    blake3::hash(bytes).to_string()
 }
