@@ -69,15 +69,22 @@ fn unit(vector: Vec<f32>) -> Vec<f64> {
     vector.into_iter().map(|it| f64::from(it) / length).collect()
 }
 
+/// 1 − cosine of two unit vectors, and exactly 0 for equal ones. Eight sums can run side by side.
+fn distance(a: &[f64], b: &[f64]) -> f64 {
+    let mut sums = [0.0; 8];
+    for (a, b) in a.chunks(8).zip(b.chunks(8)) {
+        sums.iter_mut().zip(a.iter().zip(b)).for_each(|(sum, (a, b))| *sum += (a - b).powi(2));
+    }
+    sums.iter().sum::<f64>() / 2.0
+}
+
 impl Spread {
     fn of(vectors: &[Vec<f64>]) -> Spread {
         let n = vectors.len();
         // The sum of each answer's distances, and of their squares.
         let mut rows = vec![[0.0; 2]; n];
         for (a, b) in (0..n).flat_map(|a| (0..a).map(move |b| (a, b))) {
-            // This is 1 − cosine, and exactly 0 for equal vectors.
-            let apart = vectors[a].iter().zip(&vectors[b]).map(|(a, b)| (a - b).powi(2));
-            let distance = apart.sum::<f64>() / 2.0;
+            let distance = distance(&vectors[a], &vectors[b]);
             for row in [a, b] {
                 rows[row] = [rows[row][0] + distance, rows[row][1] + distance.powi(2)];
             }

@@ -3,17 +3,23 @@
 use std::{
     collections::{BTreeMap, HashMap},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    panic::resume_unwind,
+    sync::mpsc,
+    thread,
 };
 
 use pathprobe_model::{
-    Brief, BriefCall, Id, Kind, Message, Operation, Outcome, Sketch, Span, Text, Traffic,
-    TrialPart, is_token_limit,
+    Brief, BriefCall, Id, Kind, Message, Operation, Outcome, Sketch, Span, TRIAL_HEADER, Text,
+    Traffic, TrialPart, is_token_limit,
 };
 use rusqlite::Row;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::{Error, Store, messages, read::parse_id};
+
+/// Pathways go to the parsing thread this many at a time.
+const BATCH: usize = 256;
 
 /// The members of a stored step that a sketch needs. Skipping the rest is most of the saving.
 #[derive(Deserialize)]
@@ -64,39 +70,87 @@ struct Llm<'a> {
     other_choices: Vec<String>,
 }
 
+/// A step's row, before its body is parsed.
+struct Stored {
+    run: u64,
+    body: String,
+    input: Option<i64>,
+    output: Option<i64>,
+    defined: Option<i64>,
+    is_copy: bool,
+}
+
+type Batch = Vec<(Sketch, Vec<Stored>)>;
+
 impl Store {
-    /// Calls `visit` with each pathway, in no useful order.
-    pub fn sketches(&self, mut visit: impl FnMut(&Sketch)) -> Result<(), Error> {
+    /// Calls `visit` with each pathway, in the order of their ids. It runs on a second thread, with
+    /// the parsing, while this one reads.
+    pub fn sketches(&self, mut visit: impl FnMut(&Sketch) + Send) -> Result<(), Error> {
         self.database.pragma_update(None, "mmap_size", i64::MAX)?;
         let aliases: HashMap<String, String> =
             self.all("SELECT name, agent FROM aliases")?.into_iter().collect();
+        let (sender, batches) = mpsc::sync_channel::<Batch>(4);
+        let parse = move || {
+            for (mut sketch, rows) in batches.into_iter().flatten() {
+                sketch.steps = rows.iter().map(Stored::brief).collect::<Result<_, _>>()?;
+                for step in &mut sketch.steps {
+                    aliases.get(&step.agent).inspect(|agent| step.agent.clone_from(agent));
+                }
+                visit(&sketch);
+            }
+            Ok(())
+        };
+        thread::scope(|threads| {
+            let parser = threads.spawn(parse);
+            let read = self.read_sketches(move |batch| sender.send(batch).is_ok());
+            parser.join().unwrap_or_else(|panic| resume_unwind(panic)).and(read)
+        })
+    }
+
+    /// It stops when `send` returns false.
+    fn read_sketches(&self, send: impl Fn(Batch) -> bool) -> Result<(), Error> {
         let mut select = self.database.prepare(
             "SELECT root, pathway, pathways.run, start_ns, steps.run, body, input, output, defined
              FROM pathways CROSS JOIN steps ON steps.pathway = pathways.id ORDER BY root",
         )?;
-        let mut finish = |mut sketch: Sketch| {
-            if sketch.steps.len() > 1 {
-                sketch.edges = self.edges(&sketch.id.to_string())?;
-            }
-            visit(&sketch);
-            Ok(())
-        };
-        let (mut rows, mut current) = (select.query([])?, None::<Sketch>);
+        let (mut rows, mut batch) = (select.query([])?, Batch::new());
         while let Some(row) = rows.next()? {
             let (root, own) = (parse_id(text(row, 0)?)?, parse_id(text(row, 1)?)?);
-            current.take_if(|sketch| sketch.id != root).map_or(Ok(()), &mut finish)?;
-            let sketch = current.get_or_insert_with(|| Sketch { id: root, ..Sketch::default() });
-            if sketch.steps.is_empty() {
-                sketch.anchor = self.anchor(row.get(2)?, row.get(3)?)?;
+            if batch.last().is_none_or(|(sketch, _)| sketch.id != root) {
+                if batch.len() == BATCH && !send(std::mem::take(&mut batch)) {
+                    break;
+                }
+                let anchor = self.anchor(row.get(2)?, row.get(3)?)?;
+                batch.push((Sketch { id: root, anchor, ..Sketch::default() }, Vec::new()));
             }
+            let Some((sketch, steps)) = batch.last_mut() else { continue };
             if own != root && sketch.former_ids.last() != Some(&own) {
                 sketch.former_ids.push(own);
             }
-            let mut brief = self.brief(row)?;
-            aliases.get(&brief.agent).inspect(|agent| brief.agent.clone_from(agent));
-            sketch.steps.push(brief);
+            if steps.len() == 1 {
+                sketch.edges = self.edges(text(row, 0)?)?;
+            }
+            let body = text(row, 5)?;
+            steps.push(Stored {
+                run: row.get::<_, i64>(4)? as u64,
+                body: body.to_owned(),
+                input: row.get(6)?,
+                output: row.get(7)?,
+                defined: row.get(8)?,
+                is_copy: body.contains(TRIAL_HEADER)
+                    && self.is_copy(serde_json::from_str(body)?)?,
+            });
         }
-        current.map_or(Ok(()), finish)
+        send(batch);
+        Ok(())
+    }
+
+    /// Whether the probes saw a trial's call, and the trial has stored it too.
+    fn is_copy(&self, body: Body) -> Result<bool, Error> {
+        let is_probed =
+            body.tcp.is_some() && body.http.is_some_and(|it| it.request_headers.trial.is_some());
+        let id = body.llm.and_then(|llm| llm.response_id).filter(|_| is_probed);
+        id.map_or(Ok(false), |id| Ok(self.labelled(&id)?.len() > 1))
     }
 
     pub fn text(&self, text: &Text) -> Result<String, Error> {
@@ -107,17 +161,14 @@ impl Store {
         };
         Ok(message.map(|message| message.text()).unwrap_or_default())
     }
+}
 
-    fn brief(&self, row: &Row) -> Result<Brief, Error> {
-        let body: Body = serde_json::from_str(text(row, 5)?)?;
-        let (input, output, defined): (Option<i64>, Option<i64>, Option<i64>) =
-            (row.get(6)?, row.get(7)?, row.get(8)?);
+impl Stored {
+    fn brief(&self) -> Result<Brief, Error> {
+        let body: Body = serde_json::from_str(&self.body)?;
+        let Stored { run, input, output, defined, is_copy, .. } = *self;
         let trial = body.http.and_then(|http| http.request_headers.trial);
         let llm = body.llm.filter(|llm| llm.operation != Operation::Embeddings);
-        let is_copy = match llm.as_ref().and_then(|llm| llm.response_id.as_ref()) {
-            Some(id) if trial.is_some() && body.tcp.is_some() => self.labelled(id)?.len() > 1,
-            _ => false,
-        };
         let call = |llm: Llm| {
             let rest = [llm.requested_model, llm.previous_response_id, llm.settings];
             let rest = rest.map(|raw| raw.map(RawValue::get));
@@ -138,7 +189,7 @@ impl Store {
         let is_tls = body.tcp.is_some_and(|tcp| tcp.traffic == Traffic::Tls);
         Ok(Brief {
             id: body.id,
-            run: row.get::<_, i64>(4)? as u64,
+            run,
             kind: body.kind,
             agent: body.agent,
             span: body.span,
