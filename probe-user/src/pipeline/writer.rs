@@ -1,6 +1,9 @@
 //! The store thread: it scrubs each step, names its agent, links it and writes it.
 
-use std::sync::mpsc::Receiver;
+use std::{
+    sync::mpsc::Receiver,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use pathprobe_decode::Decoded;
@@ -10,9 +13,12 @@ use pathprobe_pathway::{
 };
 use pathprobe_store::{Batch, Error, Scrubber, Store, drop_content, limit_content};
 
-use super::{Item, QUEUE};
+use super::Item;
 use crate::config::Config;
 
+/// Ids are random, so a commit writes pages from all over each index. Under load, fewer commits
+/// share them.
+const MAX_BATCH: Duration = Duration::from_secs(1);
 /// How much of a log line is stored.
 const MAX_LOG_TEXT: usize = 4096;
 
@@ -53,7 +59,7 @@ impl Writer {
         })
     }
 
-    /// Commits whenever the queue is empty, and at least once for each queue's length.
+    /// Commits whenever the queue is empty, and at least once in each `MAX_BATCH`.
     pub fn write_all(
         mut self,
         mut store: Store,
@@ -61,8 +67,9 @@ impl Writer {
         items: &Receiver<Item>,
     ) -> Result<Run, Error> {
         while let Ok(first) = items.recv() {
-            let batch = store.batch(run)?;
-            for item in std::iter::once(first).chain(items.try_iter().take(QUEUE)) {
+            let (batch, start) = (store.batch(run)?, Instant::now());
+            let more = || (start.elapsed() < MAX_BATCH).then(|| items.try_recv().ok())?;
+            for item in std::iter::once(first).chain(std::iter::from_fn(more)) {
                 self.write(item, &batch)?;
             }
             batch.commit()?;

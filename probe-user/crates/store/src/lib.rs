@@ -35,6 +35,7 @@ const FORMAT: u32 = 1;
 const APPLICATION_ID: u32 = 0x5050_5242;
 /// More than the writer has, so that none is compiled twice.
 const STATEMENTS: usize = 64;
+const CACHE_KIB: i64 = 48 << 10;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -98,6 +99,8 @@ impl Store {
         // Deleted memos hold hashes of content.
         database.pragma_update(None, "secure_delete", true)?;
         database.pragma_update(None, "synchronous", "normal")?;
+        // Room for the index pages that one batch touches.
+        database.pragma_update(None, "cache_size", -CACHE_KIB)?;
         let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
         if !is_formatted(&transaction, &path)? {
             transaction.execute_batch(include_str!("schema.sql"))?;
