@@ -110,7 +110,7 @@ fn record() -> Result<()> {
     };
     say("recording five agents in turn, on five tasks");
     record("sent", &script(&format!("cert/agents.py {ENDPOINT}")))?;
-    say("recording the trial, which takes about 15 minutes");
+    say("recording the trial, which takes about 20 minutes");
     // The probes must not touch the build's own copy of pathprobe.
     sandbox.make_private(&built("pathprobe"))?;
     let trial =
