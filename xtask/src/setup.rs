@@ -141,8 +141,9 @@ pub fn conda(directory: &Path, arguments: &str) -> Result<()> {
         .run()
 }
 
-/// Builds the Go workloads in each way, with Debian's Go and with conda-forge's if that is there.
-pub fn go_workloads() -> Result<()> {
+/// Builds the Go workloads in each way, with Debian's Go, and if `all`, with conda-forge's where
+/// that is there.
+pub fn go_workloads(all: bool) -> Result<()> {
     const STRIP: &str = "-ldflags=-s -w";
     const PIE: &str = "-buildmode=pie";
     let builds: [(&str, &[&str]); 4] = [
@@ -155,6 +156,7 @@ pub fn go_workloads() -> Result<()> {
     let compilers = [("debian", find("go")), ("conda", Some(tools().join("go/go/bin/go")))];
     let compilers: Vec<_> = compilers
         .into_iter()
+        .take(if all { 2 } else { 1 })
         .filter_map(|(name, go)| Some((name, go.filter(|go| go.exists())?)))
         .collect();
     let sources = ["main", "client", "gateway"]

@@ -45,26 +45,21 @@ const HOST_ONLY: &str = "on_the_host::";
 const NEEDS_CONDA: &str = "from_conda";
 /// A test takes about half a minute under emulation, so without `--full` the guests run only these,
 /// which depend most on the kernel.
-const ALWAYS_IN_GUESTS: [&str; 12] = [
-    GUEST_ONLY,
+const ALWAYS_IN_GUESTS: [&str; 5] = [
     "both_classifiers",
     "cpython_is_captured",
     "every_probe_loads",
-    "inbound_loss",
     "killing_pathprobe",
-    "older_than_the_recording",
-    "refusals_resets",
-    "replies_with_one_id",
     "retransmits_are_segments",
-    "short_connections",
-    "tuple_pid_and_rtt",
 ];
+/// These run here only with `--full`, or by name.
+const SLOW: [&str; 2] = [NEEDS_CONDA, "a_download_of_5_gb"];
 /// Outside recordings, which are not part of the project.
 const OUTSIDE_DATA: &str = "../shared/data";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run every kernel test in the guests too, and the demo
+    /// Run the slow tests, every kernel test in the guests, and the demo too
     #[arg(long)]
     full: bool,
     /// Run the kernel tests only here (`host`) or in one guest (`6.1`, `6.12`), and no other tests
@@ -87,8 +82,9 @@ pub fn run(options: &Options) -> Result<()> {
     setup::python()?;
     setup::node()?;
     setup::files(FILES)?;
-    let has_conda = setup::conda_forge()?;
-    setup::go_workloads()?;
+    let is_thorough = options.full || options.filter.is_some();
+    let has_conda = is_thorough && setup::conda_forge()?;
+    setup::go_workloads(has_conda)?;
     setup::build()?;
     let binary = kernel_tests()?;
     let mut tally = Tally::default();
@@ -115,14 +111,17 @@ pub fn run(options: &Options) -> Result<()> {
         .into_iter()
         .chain(options.filter.as_deref())
         .collect();
-    if !has_conda {
+    if !is_thorough {
+        tally.skip(Command::new(&binary).args(SLOW), "they are slow, and run only with --full")?;
+        arguments.extend(SLOW.iter().flat_map(|name| ["--skip", name]));
+    } else if !has_conda {
         tally.skip(
             Command::new(&binary).arg(NEEDS_CONDA),
             "micromamba is not there to install their programs",
         )?;
         arguments.extend(["--skip", NEEDS_CONDA]);
     }
-    let mut all_in_guests = options.full || options.filter.is_some();
+    let mut all_in_guests = is_thorough;
     if is_chosen("host") {
         let here = [&arguments[..], &["--skip", GUEST_ONLY]].concat();
         if can_load_probes()? {
@@ -178,6 +177,8 @@ pub fn lint() -> Result<()> {
             "--",
             "-Dwarnings",
         ])
+        // Nothing is linked, so naming any file spares the build of libFuzzer.
+        .env("CUSTOM_LIBFUZZER_PATH", root().join("fuzz/Cargo.toml"))
         .run()?;
     let ruff = || {
         let mut command = Command::new(tools().join("venv/bin/ruff"));

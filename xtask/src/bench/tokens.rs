@@ -46,7 +46,7 @@ struct Recorded {
 pub fn prepare() -> Result<()> {
     setup::programs(&[("bpftrace", "bpftrace")])?;
     setup::node()?;
-    setup::go_workloads()
+    setup::go_workloads(true)
 }
 
 pub fn run(options: &Options) -> Result<bool> {
