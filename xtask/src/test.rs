@@ -53,7 +53,17 @@ const ALWAYS_IN_GUESTS: [&str; 5] = [
     "retransmits_are_segments",
 ];
 /// These run here only with `--full`, or by name.
-const SLOW: [&str; 2] = [NEEDS_CONDA, "a_download_of_5_gb"];
+const SLOW: [&str; 9] = [
+    NEEDS_CONDA,
+    "a_download_of_5_gb",
+    "a_thousand_",
+    "capped_content",
+    "every_format_gives",
+    "five_kills",
+    "python_over_http",
+    "the_largest_wait",
+    "two_sessions_with",
+];
 /// Outside recordings, which are not part of the project.
 const OUTSIDE_DATA: &str = "../shared/data";
 
@@ -162,24 +172,19 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 pub fn lint() -> Result<()> {
-    setup::python()?;
     say("running rustfmt, clippy and ruff");
     cargo().args(["fmt", "--all", "--check"]).run()?;
     cargo().args(["fmt", "--check", "--manifest-path", "probe-ebpf/Cargo.toml"]).run()?;
     ebpf::run(&ebpf::Options { check: true })?;
-    cargo()
-        .args([
-            "clippy",
-            "--locked",
-            "--workspace",
-            "--all-targets",
-            "--all-features",
-            "--",
-            "-Dwarnings",
-        ])
+    // pip keeps one core busy at most.
+    let python = thread::spawn(setup::python);
+    let clippy = cargo()
+        .args(["clippy", "--locked", "--workspace", "--all-targets", "--all-features"])
+        .args(["--", "-Dwarnings"])
         // Nothing is linked, so naming any file spares the build of libFuzzer.
         .env("CUSTOM_LIBFUZZER_PATH", root().join("fuzz/Cargo.toml"))
-        .run()?;
+        .run();
+    python.join().ok().context("the installation of ruff panicked")?.and(clippy)?;
     let ruff = || {
         let mut command = Command::new(tools().join("venv/bin/ruff"));
         command.current_dir(root());

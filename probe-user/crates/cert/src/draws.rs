@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{Beta, ChiSquared, Distribution, StudentT};
+use statrs::function::beta::beta_reg;
 
 use crate::statistics::{Moments, variance_freedom};
 
@@ -99,6 +100,26 @@ impl Share {
 
     pub fn at(&self, draw: Draw) -> f64 {
         draw.map_or(self.count as f64 / self.n as f64, |draw| self.draws[draw])
+    }
+
+    /// The ends that the draws approach. A count has few values, so the draws' own error would
+    /// always fall on the same ones.
+    pub fn interval(&self) -> [f64; 2] {
+        let (share, n) = (self.at(None), self.n as f64 / self.clustering);
+        let below = |at: f64, side: f64| match (share * n + side, (1.0 - share) * n + (1.0 - side))
+        {
+            (0.0, _) => 1.0,
+            (_, 0.0) => 0.0,
+            (a, b) => beta_reg(a, b, at),
+        };
+        let [low, high] = [0.025, 0.975].map(|tail| {
+            let halve = |[low, high]: [f64; 2], _| match (low + high) / 2.0 {
+                middle if below(middle, 0.0) + below(middle, 1.0) < 2.0 * tail => [middle, high],
+                middle => [low, middle],
+            };
+            (0..40).fold([0.0, 1.0], halve)[0]
+        });
+        [low.min(share), high.max(share)]
     }
 }
 

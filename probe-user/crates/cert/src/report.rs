@@ -10,7 +10,7 @@ use crate::{
     consistency::Vectors,
     data::Slice,
     definitions::Pipeline,
-    draws::{Share, interval},
+    draws::Share,
     subjects,
     verdict::verdicts,
     window::{Coverage, Window},
@@ -216,7 +216,7 @@ impl Figures {
 
 impl Ratio {
     fn of(share: &Share) -> Ratio {
-        let interval = interval(|draw| Some(share.at(draw)));
+        let interval = Some(share.interval());
         Ratio { value: share.at(None), count: share.count, n: share.n, interval }
     }
 }

@@ -19,7 +19,7 @@ pub fn agent(name: &str, window: &Window, coverage: &Coverage) -> Subject {
     let mut agent = scored(name, window);
     let share = coverage.shares.get(&Some(name));
     agent.counts.extend(share.map(|share| (Figure::Coverage, share.n)));
-    let found = drawn(|draw| Some(share?.at(draw)));
+    let found = share.map(|share| (share.at(None), Some(share.interval())));
     agent.put(Figure::Coverage, found.ok_or_else(|| Lack::Recording.explanation()));
     add_consistency(&mut agent, window.repeats.get(name));
     agent

@@ -1,5 +1,7 @@
 use std::{fs, path::Path};
 
+use statrs::distribution::{Binomial, Discrete};
+
 use crate::*;
 
 #[test]
@@ -179,4 +181,42 @@ fn there_is_no_verdict_where_the_mix_of_tasks_reverses_the_lift() {
     }
     let verdict = report_with(&data, &Options::new(Scorer::ScoresFile)).verdicts.remove(0);
     assert!(verdict.contains("every category says the opposite: lift 2.10"), "{verdict}");
+}
+
+#[test]
+fn the_interval_of_a_share_covers_the_truth_as_often_as_it_says() {
+    let interval = |count: u64, n: u64| {
+        let sighting = |(decoded, times)| Sighting {
+            context: Context::default(),
+            agent: None,
+            decoded,
+            seen: 1,
+            times,
+        };
+        let data = Data {
+            sightings: [(1, count), (0, n - count)].map(sighting).into(),
+            ..Data::default()
+        };
+        report_with(&data, &Options::new(Scorer::WireSuccess))
+            .all
+            .coverage
+            .unwrap()
+            .interval
+            .unwrap()
+    };
+    for n in [45, 600] {
+        let law = Binomial::new(0.9, n).unwrap();
+        let covers =
+            |&count: &u64| matches!(interval(count, n), [low, high] if (low..=high).contains(&0.9));
+        let covered: f64 = (0..=n).filter(covers).map(|count| law.pmf(count)).sum();
+        println!("{n} interactions: {covered}");
+        assert!((0.92..=0.98).contains(&covered), "{n}: {covered}");
+    }
+    // With all of n counted, the low end is the nth root of 0.05.
+    for n in [205, 10_000_000] {
+        let [low, high] = interval(n, n);
+        assert!((low - 0.05_f64.powf(1.0 / n as f64)).abs() < 1e-9 && high == 1.0, "{low} {high}");
+    }
+    let [low, high] = interval(9_000_000, 10_000_000);
+    assert!((low - 0.899_814).abs() < 1e-5 && (high - 0.900_186).abs() < 1e-5, "{low} {high}");
 }
