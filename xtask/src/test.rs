@@ -45,13 +45,8 @@ const HOST_ONLY: &str = "on_the_host::";
 const NEEDS_CONDA: &str = "from_conda";
 /// A test takes about half a minute under emulation, so without `--full` the guests run only these,
 /// which depend most on the kernel.
-const ALWAYS_IN_GUESTS: [&str; 5] = [
-    "both_classifiers",
-    "cpython_is_captured",
-    "every_probe_loads",
-    "killing_pathprobe",
-    "retransmits_are_segments",
-];
+const ALWAYS_IN_GUESTS: [&str; 3] =
+    ["cpython_is_captured", "every_probe_loads", "killing_pathprobe"];
 /// These run here only with `--full`, or by name.
 const SLOW: [&str; 9] = [
     NEEDS_CONDA,
