@@ -1,14 +1,15 @@
 //! Three agents on the real SDKs, scripted models behind a lossy link, and the real probes.
 
-use std::{env, fs, os::unix::fs::MetadataExt, path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use pathprobe_testbed::{FAR, Link, Sandbox, Way, built, root, script, workload};
 use serde_json::Value;
 
 use crate::{
+    handover::{copy_out, record_into},
     setup,
-    shell::{Run, as_root, say},
+    shell::{Run, say},
 };
 
 const CHAIN: &str = "researcher>analyst>reviewer";
@@ -31,13 +32,7 @@ pub fn run(options: &Options) -> Result<()> {
     setup::programs(setup::SANDBOX)?;
     setup::python()?;
     setup::build()?;
-    if directory().exists() {
-        fs::remove_dir_all(directory())?;
-    }
-    fs::create_dir_all(directory())?;
-    as_root(env::current_exe()?, "make the namespaces and load the probes")
-        .args(["demo", "--as-root"])
-        .run()?;
+    record_into("demo", &[directory()])?;
 
     let pathprobe = |arguments: &[&str]| {
         let mut command = Command::new(built("pathprobe"));
@@ -99,12 +94,8 @@ fn record() -> Result<()> {
         .filter(|line| !hints.iter().any(|hint| line.contains(hint)));
     summary.for_each(|line| eprintln!("{line}"));
 
-    let owner = fs::metadata(directory())?;
-    for file in ["scores.csv", ".local/share/pathprobe/pathprobe.db"].map(|name| sandbox.path(name))
-    {
-        let copy = directory().join(file.file_name().context("no name")?);
-        fs::copy(&file, &copy)?;
-        std::os::unix::fs::chown(copy, Some(owner.uid()), Some(owner.gid()))?;
+    for name in ["scores.csv", ".local/share/pathprobe/pathprobe.db"] {
+        copy_out(&sandbox.path(name), &directory())?;
     }
     Ok(())
 }

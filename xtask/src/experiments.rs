@@ -3,15 +3,16 @@
 //! A program on the OpenAI SDK is recorded, and `pathprobe lab trial` runs the protocol on it. The
 //! trial is itself recorded, into another store, and the figures come from what the probes saw.
 
-use std::{env, fs, os::unix::fs::MetadataExt, path::PathBuf, process::Command, time::Duration};
+use std::{fs, path::PathBuf, process::Command, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use pathprobe_testbed::{Sandbox, built, root, script, tools, wait_until, workload};
 use serde_json::Value;
 
 use crate::{
+    handover::{copy_out, record_into},
     setup,
-    shell::{Run, as_root, once, say},
+    shell::{Run, once, say},
 };
 
 const ENDPOINT: &str = "http://127.0.0.1:8080/v1";
@@ -50,13 +51,7 @@ pub fn run(options: &Options) -> Result<()> {
             .arg(weights.join("model.gguf"))
             .run()
     })?;
-    if directory().exists() {
-        fs::remove_dir_all(directory())?;
-    }
-    STORES.iter().try_for_each(|store| fs::create_dir_all(directory().join(store)))?;
-    as_root(env::current_exe()?, "make the namespaces and load the probes")
-        .args(["experiments", "--as-root"])
-        .run()?;
+    record_into("experiments", &STORES.map(|store| directory().join(store)))?;
 
     let cert = |store: &str, run: &str| {
         let mut command = Command::new(built("pathprobe"));
@@ -117,13 +112,9 @@ fn record() -> Result<()> {
         ["lab", "trial", "--store", "sent", "--pipeline", CHAIN, "--endpoint", ENDPOINT, "--yes"];
     record("probed", &Sandbox::pathprobe_line(&trial))?;
 
-    let owner = fs::metadata(directory())?;
     for store in STORES {
-        let files = fs::read_dir(sandbox.path(store))?.collect::<Result<Vec<_>, _>>()?;
-        for file in files {
-            let copy = directory().join(store).join(file.file_name());
-            fs::copy(file.path(), &copy)?;
-            std::os::unix::fs::chown(copy, Some(owner.uid()), Some(owner.gid()))?;
+        for file in fs::read_dir(sandbox.path(store))? {
+            copy_out(&file?.path(), &directory().join(store))?;
         }
     }
     Ok(())

@@ -8,6 +8,7 @@ mod demo;
 mod ebpf;
 mod experiments;
 mod fuzz;
+mod handover;
 mod setup;
 mod shell;
 mod test;
