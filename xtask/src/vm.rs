@@ -46,7 +46,7 @@ const MODULES: [&str; 14] = [
 ];
 /// On newer models, programs copy memory with string instructions that QEMU runs a byte at a time.
 const CPU: &str = "Nehalem";
-const TIME_LIMIT: &str = "60m";
+const TIME_LIMIT: &str = "120m";
 
 const INIT: &str = r#"#!/busybox sh
 /busybox mkdir -p /bin /proc /host

@@ -43,7 +43,8 @@ fn a_server_with_one_request_owns_its_calls_unless_it_also_works_alone() -> Resu
         recorder.program.until_waiting()?;
         sandbox.start(&script("sequences.py ask_twice"))?.finish()?.succeeded()?;
         let pathways = recorder.finish()?.pathways;
-        assert_eq!(pathways.iter().map(|it| list(&it["steps"]).len()).collect::<Vec<_>>(), sizes);
+        let found: Vec<usize> = pathways.iter().map(|it| list(&it["steps"]).len()).collect();
+        assert_eq!(found, sizes, "{}", json!(pathways));
         assert!(
             pathways
                 .iter()

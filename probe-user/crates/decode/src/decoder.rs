@@ -282,6 +282,7 @@ impl Decoder {
             (None, Some(running)) if is_decoded && reading.stream.source == Source::Tls => {
                 running.has_unbound_calls.set(true)
             }
+            (None, _) if reading.stream.socket == Some(id) => reading.early_requests = started,
             (None, _) => {}
         }
         for exchange in finished {
@@ -351,6 +352,10 @@ impl Decoder {
                 .for_each(|burst| self.settling.add(facts.time, Over::Burst(id, burst)));
         }
         socket.update(facts);
+        if let Some(early) = self.streams.get_mut(&id).filter(|it| !it.early_requests.is_empty()) {
+            self.output.started = std::mem::take(&mut early.early_requests);
+            self.collect(id);
+        }
     }
 
     /// A stream with no socket ends with its process.

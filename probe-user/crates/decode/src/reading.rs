@@ -19,6 +19,8 @@ pub struct Reading {
     pub skips: [Option<Skip>; 2],
     /// The process that serves requests on it, and how many are open.
     serving: Option<(Rc<Running>, u32)>,
+    /// When the requests began that came ahead of the socket's first record.
+    pub early_requests: Vec<BootTime>,
     pub last_active: BootTime,
     pub held: usize,
 }
@@ -32,6 +34,7 @@ impl Reading {
             conversation: Conversation::new(stream.source),
             skips: [None; 2],
             serving: None,
+            early_requests: Vec::new(),
             last_active: time,
             held: 0,
         }

@@ -184,3 +184,23 @@ fn a_retransmit_that_the_peer_did_not_need_is_no_network_wait() {
     let step = wire.step();
     assert_eq!((step.wait_ms.network, step.tcp.unwrap().spurious_retransmits), (5.0, Some(1)));
 }
+
+#[test]
+fn a_request_that_comes_with_the_end_of_the_handshake_is_being_served() {
+    let mut wire = Wire::new();
+    wire.decoder.handle(Event::Exec(Exec { pid: 1, exe: "app".to_owned(), ..Exec::default() }));
+    wire.stream = Stream { id: SOCKET, socket: Some(SOCKET), pid: None, source: Source::Packets };
+    wire.receive(post("/run", "{}"));
+    let accepted = SocketFacts { side: Some(Side::Server), connecting: None, ..facts(2, 0) };
+    wire.decoder.handle(Event::Socket(SocketFacts { traffic: Traffic::Http, ..accepted }));
+
+    (wire.stream, wire.offsets) = (STREAM, [0; 2]);
+    call(&mut wire, 30, 40);
+    let mut serves_one = Vec::new();
+    wire.decoder.advance(at(1000), &mut |decoded| {
+        if let Decoded::Step(observed) = decoded {
+            serves_one.push(observed.clues.serves_one);
+        }
+    });
+    assert_eq!(serves_one, [true]);
+}
