@@ -2,6 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
+    os::unix::process::CommandExt,
     process::{Child, Command, ExitStatus, Stdio},
     sync::{
         LazyLock,
@@ -13,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::signal::{SigHandler, Signal, kill, signal},
     unistd::Pid,
 };
 use serde_json::Value;
@@ -64,6 +65,16 @@ fn wait_up_to<T>(
 impl Program {
     pub fn start(mut command: Command) -> Result<Program> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // A shell's background job ignores these, and so would all that it starts.
+        let restore = || {
+            for key in [Signal::SIGINT, Signal::SIGQUIT] {
+                // SAFETY: no handler is installed.
+                unsafe { signal(key, SigHandler::SigDfl) }?;
+            }
+            Ok(())
+        };
+        // SAFETY: `restore` only makes system calls.
+        unsafe { command.pre_exec(restore) };
         let mut child =
             command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))?;
         let (stdout, stderr) = (lines(child.stdout.take()), lines(child.stderr.take()));
@@ -111,7 +122,20 @@ impl Program {
     }
 
     pub fn until_logged(&mut self, text: &str) -> Result<()> {
-        while !self.taken[1].contains(text) {
+        self.until_logged_after(0, text)
+    }
+
+    /// The same, passing over what has been waited for before.
+    pub fn until_logged_anew(&mut self, text: &str) -> Result<()> {
+        self.until_logged_after(self.taken[1].len(), text)
+    }
+
+    pub fn until_ended(&mut self) -> Result<ExitStatus> {
+        wait_up_to(self.allowed, "the program ends", || Ok(self.child.try_wait()?))
+    }
+
+    fn until_logged_after(&mut self, start: usize, text: &str) -> Result<()> {
+        while !self.taken[1][start..].contains(text) {
             let line = self.stderr.recv_timeout(*DEADLINE);
             self.taken[1] +=
                 &line.with_context(|| format!("{text:?} was not logged: {:?}", self.taken))?;
@@ -122,7 +146,7 @@ impl Program {
     /// Closes its input, and waits for it and for all that shares its output.
     pub fn finish(mut self) -> Result<Finished> {
         drop(self.child.stdin.take());
-        let status = wait_up_to(self.allowed, "the program ends", || Ok(self.child.try_wait()?))?;
+        let status = self.until_ended()?;
         let [mut stdout, mut stderr] = std::mem::take(&mut self.taken);
         stdout.extend(std::iter::from_fn(|| self.stdout.recv_timeout(*DEADLINE).ok()));
         stderr.extend(std::iter::from_fn(|| self.stderr.recv_timeout(*DEADLINE).ok()));

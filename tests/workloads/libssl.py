@@ -89,12 +89,13 @@ def churn(path, count):
 
 def answered_early(path):
     """One thread reads the whole answer before the write of the request returns in another."""
-    tls, is_answered = Tls(path), threading.Event()
+    tls, is_held, is_answered = Tls(path), threading.Event(), threading.Event()
     client = tls.connect()
 
     @ctypes.CFUNCTYPE(c_long, c_void_p, c_int, c_void_p, c_int, c_long, c_long)
     def hold(_bio, operation, _data, _size, _unused, result):
         if operation == AFTER_BIO_WRITE:
+            is_held.set()
             is_answered.wait()
         return result
 
@@ -102,6 +103,8 @@ def answered_early(path):
     tls.library.BIO_set_callback(c_void_p(tls.library.SSL_get_wbio(tls.ssl)), hold)
     writer = threading.Thread(target=client.send, args=[request("early")])
     writer.start()
+    # An SSL object is not safe for two threads that both run in it.
+    is_held.wait()
     report(**client.response())
     is_answered.set()
     writer.join()

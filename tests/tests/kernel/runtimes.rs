@@ -67,10 +67,8 @@ fn times_are_those_that_the_server_took() -> Result<()> {
     let waits = &step["wait_ms"];
     let total: f64 = waits.as_object().unwrap().values().map(number).sum();
     assert!((total - duration).abs() < 1e-6, "{waits} of {duration}");
-    assert!(
-        number(&waits["server"]) > duration / 2.0 && number(&waits["connect"]) > 0.0,
-        "{waits}"
-    );
+    // However long a slow machine takes to connect, those 900 ms are the server's.
+    assert!(number(&waits["server"]) > 850.0 && number(&waits["connect"]) > 0.0, "{waits}");
     Ok(())
 }
 

@@ -59,7 +59,10 @@ pub fn check_relay(sandbox: &Sandbox, workload: &str) -> Result<()> {
 fn a_thousand_connections_on_one_descriptor_and_one_ssl_are_distinct() -> Result<()> {
     let sandbox = Sandbox::enter()?;
     let _server = sandbox.model_server()?;
-    let recording = sandbox.record(&[], &script("libssl.py churn libssl.so.3 1000"))?;
+    let mut recorder = sandbox.start_recording(&[], &script("libssl.py churn libssl.so.3 1000"))?;
+    // Under emulation each handshake takes about half a second.
+    recorder.program.allow(std::time::Duration::from_secs(1800));
+    let recording = recorder.finish()?;
     assert_eq!(recording.reports("descriptors")[0]["descriptors"], 1);
     let calls = check_calls(&recording, 1000);
     let ids: HashSet<&str> =
