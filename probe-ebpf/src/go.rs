@@ -13,6 +13,7 @@ use bytemuck::Zeroable;
 use pathprobe_abi::{counter, direction};
 
 use crate::{
+    cost::metered,
     kernel::{now, read_user},
     ring, scope,
     tls::{self, StreamKey, known_by},
@@ -54,17 +55,19 @@ struct Stack {
 /// may run twice. It writes all of `data`, or the connection is broken for good.
 #[uprobe]
 fn go_record(ctx: ProbeContext) -> u32 {
-    if !scope::holds_current_task() || tls::armed_site(&ctx).is_none() {
-        return 0;
-    }
-    // SAFETY: `regs` is the program's context.
-    let (connection, kind, data, len) =
-        unsafe { ((*ctx.regs).rax, (*ctx.regs).rbx as u8, (*ctx.regs).rcx, (*ctx.regs).rdi) };
-    if kind == APPLICATION_DATA && len > 0 {
-        deliver(connection, direction::OUT, data, len);
-    } else if kind == HANDSHAKE && len >= RANDOM_TAIL + 16 {
-        let _ = note_hello(connection, data);
-    }
+    metered(tls::kind_of_site(&ctx), || {
+        if !scope::holds_current_task() || tls::armed_site(&ctx).is_none() {
+            return;
+        }
+        // SAFETY: `regs` is the program's context.
+        let (connection, kind, data, len) =
+            unsafe { ((*ctx.regs).rax, (*ctx.regs).rbx as u8, (*ctx.regs).rcx, (*ctx.regs).rdi) };
+        if kind == APPLICATION_DATA && len > 0 {
+            deliver(connection, direction::OUT, data, len);
+        } else if kind == HANDSHAKE && len >= RANDOM_TAIL + 16 {
+            let _ = note_hello(connection, data);
+        }
+    });
     0
 }
 
@@ -83,46 +86,52 @@ fn note_hello(connection: u64, message: u64) -> Option<()> {
 /// stack has to grow first, which does no harm.
 #[uprobe]
 fn go_read_entry(ctx: ProbeContext) -> u32 {
-    if scope::holds_current_task()
-        && let Some((frame, stack)) = frame(&ctx)
-    {
-        // SAFETY: `regs` is the program's context.
-        let (connection, buffer) = unsafe { ((*ctx.regs).rax, (*ctx.regs).rbx) };
-        let on_stack = (stack.bottom..stack.top).contains(&buffer);
-        let buffer = if on_stack { stack.top - buffer } else { buffer };
-        let read = Read { connection, buffer, on_stack: on_stack.into() };
-        match GO_READS.get_ptr_mut(frame) {
-            // SAFETY: the entry stays valid until the program ends, and is this goroutine's.
-            Some(slot) => unsafe { *slot = read },
-            None => _ = GO_READS.insert(frame, read, 0),
+    metered(tls::kind_of_site(&ctx), || {
+        if scope::holds_current_task()
+            && let Some((frame, stack)) = frame(&ctx)
+        {
+            // SAFETY: `regs` is the program's context.
+            let (connection, buffer) = unsafe { ((*ctx.regs).rax, (*ctx.regs).rbx) };
+            let on_stack = (stack.bottom..stack.top).contains(&buffer);
+            let buffer = if on_stack { stack.top - buffer } else { buffer };
+            let read = Read { connection, buffer, on_stack: on_stack.into() };
+            match GO_READS.get_ptr_mut(frame) {
+                // SAFETY: the entry stays valid until the program ends, and is this goroutine's.
+                Some(slot) => unsafe { *slot = read },
+                None => _ = GO_READS.insert(frame, read, 0),
+            }
         }
-    }
+    });
     0
 }
 
 /// Each `ret` of `Read`, where the count is in the first register.
 #[uprobe]
 fn go_read_return(ctx: ProbeContext) -> u32 {
-    // SAFETY: `regs` is the program's context.
-    let (count, stack_pointer) = unsafe { ((*ctx.regs).rax as i64, (*ctx.regs).rsp) };
-    if count <= 0 || !scope::holds_current_task() {
-        return 0;
-    }
-    let Some((_, site)) = tls::armed_site(&ctx) else { return 0 };
-    let arguments = frame(&ctx).and_then(|(frame, stack)| {
-        // SAFETY: the entry stays readable until the program ends.
-        match unsafe { GO_READS.get(frame) } {
-            Some(read) if read.on_stack != 0 => Some([read.connection, stack.top - read.buffer]),
-            Some(read) => Some([read.connection, read.buffer]),
-            // An idle connection is always in a `Read`, which may be older than the probes.
-            None if site.spills_arguments != 0 => read_user(stack_pointer + 8),
-            None => None,
+    metered(tls::kind_of_site(&ctx), || {
+        // SAFETY: `regs` is the program's context.
+        let (count, stack_pointer) = unsafe { ((*ctx.regs).rax as i64, (*ctx.regs).rsp) };
+        if count <= 0 || !scope::holds_current_task() {
+            return;
+        }
+        let Some((_, site)) = tls::armed_site(&ctx) else { return };
+        let arguments = frame(&ctx).and_then(|(frame, stack)| {
+            // SAFETY: the entry stays readable until the program ends.
+            match unsafe { GO_READS.get(frame) } {
+                Some(read) if read.on_stack != 0 => {
+                    Some([read.connection, stack.top - read.buffer])
+                }
+                Some(read) => Some([read.connection, read.buffer]),
+                // An idle connection is always in a `Read`, which may be older than the probes.
+                None if site.spills_arguments != 0 => read_user(stack_pointer + 8),
+                None => None,
+            }
+        });
+        match arguments {
+            Some([connection, buffer]) => deliver(connection, direction::IN, buffer, count as u64),
+            None => ring::count(counter::TABLE_FULL, 1),
         }
     });
-    match arguments {
-        Some([connection, buffer]) => deliver(connection, direction::IN, buffer, count as u64),
-        None => ring::count(counter::TABLE_FULL, 1),
-    }
     0
 }
 
@@ -145,8 +154,7 @@ fn deliver(connection: u64, way: u8, buffer: u64, len: u64) {
         Some(key) => *key,
         None => StreamKey { random: address, known_by: known_by::ADDRESS },
     };
-    match tls::stream(&key) {
-        Some(stream) => stream.send(way, now(), pid, buffer, len),
-        None => ring::count(counter::TABLE_FULL, 1),
+    if let Some(stream) = tls::stream(&key) {
+        stream.send(way, now(), pid, buffer, len);
     }
 }

@@ -20,6 +20,8 @@ static SETTINGS: Global<Settings> = Global::new(Settings {
     scope_is_cgroup: 0,
     pid_namespace: 0,
     net_namespace: 0,
+    rules: 0,
+    service_pid: 0,
     _pad: 0,
 });
 

@@ -16,12 +16,14 @@
 #![expect(internal_features, reason = "this target has an atomic add, but no type that offers it")]
 
 mod bulk;
+mod cost;
 mod go;
 mod kernel;
 mod packet;
 mod plaintext;
 mod process;
 mod ring;
+mod rules;
 mod scope;
 mod socket;
 mod stdio;

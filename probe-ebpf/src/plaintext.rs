@@ -10,13 +10,15 @@ use aya_ebpf::{
     programs::SkBuffContext,
 };
 use bytemuck::Zeroable;
-use pathprobe_abi::{Chunk, closer, direction, kind, protocol, source};
+use pathprobe_abi::{Chunk, closer, direction, kind, probe, protocol, source};
 
 use crate::{
     bulk,
+    cost::metered,
     kernel::{self, now},
     packet::{self, RST, SYN, Segment, after},
     ring::{self, Source},
+    rules, scope,
     socket::{self, EARLY_DATA, Socket, Streams},
     tc::{self, MAX_WINDOW},
     tls::{self, StreamKey, known_by},
@@ -80,13 +82,17 @@ unsafe extern "C" fn send_packet_piece(
 
 #[cgroup_skb(ingress)]
 fn plaintext_in(ctx: SkBuffContext) -> i32 {
-    let _ = on_packet(ctx.skb.skb, direction::IN);
+    metered(probe::PLAINTEXT, || {
+        let _ = on_packet(ctx.skb.skb, direction::IN);
+    });
     PASS
 }
 
 #[cgroup_skb(egress)]
 fn plaintext_out(ctx: SkBuffContext) -> i32 {
-    let _ = on_packet(ctx.skb.skb, direction::OUT);
+    metered(probe::PLAINTEXT, || {
+        let _ = on_packet(ctx.skb.skb, direction::OUT);
+    });
     PASS
 }
 
@@ -110,7 +116,10 @@ fn on_packet(skb: *mut __sk_buff, way: u8) -> Option<()> {
     let (listening, owner) = (socket.listening != 0, socket.pid);
     let streams = if listening {
         // The packet that ends a handshake is filtered as the listener's, even when it has data.
-        if way != direction::IN {
+        if way != direction::IN
+            || scope::is_shedding()
+            || !rules::admit_peer(&segment.tuple, [segment.tuple.local_port; 2])
+        {
             return None;
         }
         early.id = kernel::new_id();

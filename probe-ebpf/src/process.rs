@@ -8,11 +8,14 @@ use aya_ebpf::{
     macros::btf_tracepoint,
     programs::BtfTracePointContext,
 };
-use pathprobe_abi::{Exec, Field, MAX_ARGUMENTS, ProcessChange, counter, kind};
+use pathprobe_abi::{
+    Exec, Field, MAX_ARGUMENTS, ProcessChange, counter, kind, probe, rules::ON_TASKS,
+};
 
 use crate::{
+    cost::metered,
     kernel::{Object, now},
-    ring,
+    ring, rules,
     scope::{self, SCOPE_PIDS},
 };
 
@@ -27,33 +30,44 @@ struct WithArguments<const N: usize> {
 /// `sched_process_fork(struct task_struct *parent, struct task_struct *child)`
 #[btf_tracepoint(function = "sched_process_fork")]
 fn process_fork(ctx: BtfTracePointContext) -> i32 {
-    let child = Object(ctx.arg(1));
-    if !scope::holds_current_task() || !child.same(Field::TaskThreadId, Field::TaskProcessId) {
-        return 0;
-    }
-    let change = ProcessChange { parent: scope::current_pid(), ..describe(kind::FORK, child) };
-    if !scope::is_cgroup() && SCOPE_PIDS.insert(change.pid, 1, 0).is_err() {
-        ring::count(counter::TABLE_FULL, 1);
-    }
-    send(change);
+    metered(probe::PROCESSES, || {
+        let child = Object(ctx.arg(1));
+        if !scope::encloses_current_task() || !child.same(Field::TaskThreadId, Field::TaskProcessId)
+        {
+            return;
+        }
+        let change = ProcessChange { parent: scope::current_pid(), ..describe(kind::FORK, child) };
+        if !scope::is_cgroup() && SCOPE_PIDS.insert(change.pid, 1, 0).is_err() {
+            ring::count(counter::TABLE_FULL, 1);
+        }
+        if scope::holds_current_task() {
+            send(change);
+        }
+    });
     0
 }
 
 /// `sched_process_exec(struct task_struct *task, pid_t old_pid, struct linux_binprm *program)`
 #[btf_tracepoint(function = "sched_process_exec")]
 fn process_exec(ctx: BtfTracePointContext) -> i32 {
-    if !scope::holds_current_task() {
-        return 0;
-    }
-    let task = Object(ctx.arg(0));
-    let path: u64 = Object(ctx.arg(2)).read(Field::ExecInterpreter).unwrap_or(0);
-    let (start, end) = arguments(task).unwrap_or((0, 0));
-    let total = end.wrapping_sub(start);
-    if total <= SHORT_ARGUMENTS as u64 {
-        send_exec::<SHORT_ARGUMENTS>(task, path, start, total);
-    } else {
-        send_exec::<MAX_ARGUMENTS>(task, path, start, total);
-    }
+    metered(probe::PROCESSES, || {
+        let task = Object(ctx.arg(0));
+        if !scope::holds_current_task() {
+            // It may have been in scope until now, as each child of systemd is.
+            if rules::has(ON_TASKS) && scope::encloses_current_task() {
+                send(describe(kind::EXCLUDED, task));
+            }
+            return;
+        }
+        let path: u64 = Object(ctx.arg(2)).read(Field::ExecInterpreter).unwrap_or(0);
+        let (start, end) = arguments(task).unwrap_or((0, 0));
+        let total = end.wrapping_sub(start);
+        if total <= SHORT_ARGUMENTS as u64 {
+            send_exec::<SHORT_ARGUMENTS>(task, path, start, total);
+        } else {
+            send_exec::<MAX_ARGUMENTS>(task, path, start, total);
+        }
+    });
     0
 }
 
@@ -81,17 +95,21 @@ fn send_exec<const N: usize>(task: Object, path: u64, start: u64, total: u64) {
 /// `sched_process_exit(struct task_struct *task, ...)`, once for each thread.
 #[btf_tracepoint(function = "sched_process_exit")]
 fn process_exit(ctx: BtfTracePointContext) -> i32 {
-    let task = Object(ctx.arg(0));
-    if !scope::holds_current_task() {
-        return 0;
-    }
-    let threads = task.follow(Field::TaskSignal).and_then(|signal| signal.read(Field::SignalLive));
-    if threads == Some(0_u32) {
-        let status = task.read(Field::TaskExitCode).unwrap_or(0);
-        let change = ProcessChange { status, ..describe(kind::EXIT, task) };
-        let _ = SCOPE_PIDS.remove(change.pid);
-        send(change);
-    }
+    metered(probe::PROCESSES, || {
+        let task = Object(ctx.arg(0));
+        // The rules may have admitted it as another user or program. The reader knows whether they did.
+        if !scope::encloses_current_task() {
+            return;
+        }
+        let threads =
+            task.follow(Field::TaskSignal).and_then(|signal| signal.read(Field::SignalLive));
+        if threads == Some(0_u32) {
+            let status = task.read(Field::TaskExitCode).unwrap_or(0);
+            let change = ProcessChange { status, ..describe(kind::EXIT, task) };
+            let _ = SCOPE_PIDS.remove(change.pid);
+            send(change);
+        }
+    });
     0
 }
 

@@ -3,17 +3,24 @@
 use aya_ebpf::{
     helpers::{bpf_get_current_pid_tgid, bpf_get_current_task},
     macros::map,
-    maps::{CgroupArray, HashMap},
+    maps::{Array, CgroupArray, HashMap},
 };
 use pathprobe_abi::Field;
 
-use crate::kernel::{self, Object, setting};
+use crate::{
+    kernel::{self, Object, setting},
+    rules,
+};
 
 #[map]
 static SCOPE_CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
 
 #[map]
 pub static SCOPE_PIDS: HashMap<u32, u8> = HashMap::with_max_entries(32768, 0);
+
+/// The reader sets this while it is overloaded.
+#[map]
+static SHEDDING: Array<u32> = Array::with_max_entries(1, 0);
 
 /// How deep the loader's own pid namespace may be nested.
 const MAX_PID_LEVELS: u64 = 4;
@@ -27,11 +34,29 @@ pub fn is_cgroup() -> bool {
 
 #[inline(always)]
 pub fn holds_current_task() -> bool {
+    encloses_current_task() && !is_the_service() && rules::admit_current_task()
+}
+
+#[inline(always)]
+fn is_the_service() -> bool {
+    let pid = setting(|settings| &settings.service_pid);
+    pid != 0 && pid == current_pid()
+}
+
+/// Whether the task is in the scope before the rules narrow it.
+#[inline(always)]
+pub fn encloses_current_task() -> bool {
     if is_cgroup() {
         SCOPE_CGROUP.current_task_under_cgroup(0) == Ok(true)
     } else {
         SCOPE_PIDS.get_ptr(current_pid()).is_some()
     }
+}
+
+/// Whether new connections are left alone.
+#[inline(always)]
+pub fn is_shedding() -> bool {
+    SHEDDING.get(0).is_some_and(|flag| *flag != 0)
 }
 
 #[inline(always)]

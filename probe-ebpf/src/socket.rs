@@ -14,13 +14,13 @@ use aya_ebpf::{
 use bytemuck::Zeroable;
 use pathprobe_abi::{
     Activity, BURST_PAUSE_NS, Burst, Field, Snapshot, Tuple, UNKNOWN_32, UNKNOWN_64, WireCounts,
-    closer, counter, direction, kind, role,
+    closer, counter, direction, kind, role, rules::PEERS,
 };
 
 use crate::{
     bulk::Spoken,
     kernel::{self, Object, now, setting},
-    ring, tc,
+    ring, rules, tc,
 };
 
 /// Keyed by socket cookie, which kprobes and packet programs can both find.
@@ -146,6 +146,24 @@ pub fn find(sock: Object) -> Option<&'static mut Socket> {
 pub fn inode(sock: Object) -> Option<u64> {
     let file = sock.follow(Field::SockSocket)?.follow(Field::SocketFile)?;
     file.follow(Field::FileInode)?.read(Field::InodeNumber)
+}
+
+/// Of a socket whose role is not known, either port may be the server's.
+#[inline(never)]
+pub fn has_admitted_peer(sock: Object, role: u8) -> bool {
+    if !rules::has(PEERS) {
+        return true;
+    }
+    let mut tuple = Tuple::zeroed();
+    if kernel::read_tuple(sock, &mut tuple).is_none() {
+        return false;
+    }
+    let ports = match role {
+        role::CLIENT => [tuple.remote_port; 2],
+        role::SERVER => [tuple.local_port; 2],
+        _ => [tuple.remote_port, tuple.local_port],
+    };
+    rules::admit_peer(&tuple, ports)
 }
 
 #[inline(always)]

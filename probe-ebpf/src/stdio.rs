@@ -10,9 +10,10 @@ use aya_ebpf::{
     programs::BtfTracePointContext,
 };
 use bytemuck::Zeroable;
-use pathprobe_abi::{Chunk, Field, counter, direction, kind, source};
+use pathprobe_abi::{Chunk, Field, counter, direction, kind, probe, source};
 
 use crate::{
+    cost::metered,
     kernel::{self, Object, now, read_user},
     ring::{self, Source, UserMemory},
     scope,
@@ -58,10 +59,12 @@ type Buffer = [u64; 2];
 /// `sys_exit(struct pt_regs *regs, long result)`, for every system call on the host.
 #[btf_tracepoint(function = "sys_exit")]
 fn stdio_transfer(ctx: BtfTracePointContext) -> i32 {
-    let (regs, moved): (*const pt_regs, i64) = (ctx.arg(0), ctx.arg(1));
-    if moved > 0 {
-        let _ = transfer(regs, moved as u64);
-    }
+    metered(probe::STDIO, || {
+        let (regs, moved): (*const pt_regs, i64) = (ctx.arg(0), ctx.arg(1));
+        if moved > 0 {
+            let _ = transfer(regs, moved as u64);
+        }
+    });
     0
 }
 

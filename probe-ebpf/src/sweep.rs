@@ -44,6 +44,7 @@ fn visit(sock: Object) -> Option<()> {
     match sock.read::<u8>(Field::SockState)?.into() {
         BPF_TCP_CLOSE => {}
         BPF_TCP_LISTEN => socket::mark_listener(sock, pid),
+        _ if !socket::has_admitted_peer(sock, role::UNKNOWN) => {}
         BPF_TCP_SYN_SENT => socket::insert(sock, pid)?.role = role::CLIENT,
         _ => {
             let socket = socket::insert(sock, pid)?;

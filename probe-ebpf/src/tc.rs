@@ -13,9 +13,10 @@ use aya_ebpf::{
     programs::TcContext,
 };
 use bytemuck::Zeroable;
-use pathprobe_abi::{Flow, MAX_OPEN_HOLES, WireCounts, counter, direction, kind};
+use pathprobe_abi::{Flow, MAX_OPEN_HOLES, WireCounts, counter, direction, kind, probe};
 
 use crate::{
+    cost::metered,
     kernel::{atomic_add, now},
     packet::{self, ACK, FIN, Plain, RST, SYN, Segment, after},
     ring,
@@ -90,12 +91,14 @@ fn count_port(socket: &Socket, change: u64) {
 
 #[classifier]
 fn pathprobe_in(ctx: TcContext) -> i32 {
-    classify::<{ direction::IN }>(ctx.skb.skb)
+    metered(probe::WIRE, || classify::<{ direction::IN }>(ctx.skb.skb));
+    TC_ACT_UNSPEC
 }
 
 #[classifier]
 fn pathprobe_out(ctx: TcContext) -> i32 {
-    classify::<{ direction::OUT }>(ctx.skb.skb)
+    metered(probe::WIRE, || classify::<{ direction::OUT }>(ctx.skb.skb));
+    TC_ACT_UNSPEC
 }
 
 /// Never attached. The benchmark times it, to tell the test runner's cost from ours.
@@ -106,12 +109,11 @@ fn pathprobe_empty(_: TcContext) -> i32 {
 
 /// The commonest frame gets a copy of the code to itself, which reads only what it needs.
 #[inline(always)]
-fn classify<const WAY: u8>(skb: *mut __sk_buff) -> i32 {
+fn classify<const WAY: u8>(skb: *mut __sk_buff) {
     match Plain::of(skb) {
         Some(plain) => _ = follow::<WAY>(skb, plain.segment(WAY)),
         None => follow_any::<WAY>(skb),
     }
-    TC_ACT_UNSPEC
 }
 
 #[inline(never)]

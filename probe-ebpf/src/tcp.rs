@@ -13,11 +13,12 @@ use aya_ebpf::{
     programs::{BtfTracePointContext, ProbeContext, RetProbeContext},
 };
 use aya_log_ebpf::warn;
-use pathprobe_abi::{Field, cause, direction, kind, role};
+use pathprobe_abi::{Field, cause, counter, direction, kind, probe, role, rules::ON_TASKS};
 
 use crate::{
+    cost::metered,
     kernel::{self, Object, now},
-    ring, scope,
+    ring, rules, scope,
     socket::{self, SOCKETS, Socket},
     tc,
 };
@@ -33,25 +34,42 @@ const MIN_UNREAD_INTERVAL: u64 = MILLISECOND / 2;
 /// `inet_sock_set_state(const struct sock *sk, int oldstate, int newstate)`
 #[btf_tracepoint(function = "inet_sock_set_state")]
 fn tcp_state(ctx: BtfTracePointContext) -> i32 {
-    let sock = Object(ctx.arg(0));
-    let (old, new): (u32, u32) = (ctx.arg(1), ctx.arg(2));
-    match new {
-        BPF_TCP_LISTEN if scope::holds_current_task() && kernel::is_tcp(sock) => {
-            socket::mark_listener(sock, scope::current_pid());
+    metered(probe::SOCKETS, || {
+        let sock = Object(ctx.arg(0));
+        let (old, new): (u32, u32) = (ctx.arg(1), ctx.arg(2));
+        match new {
+            BPF_TCP_LISTEN if scope::holds_current_task() && kernel::is_tcp(sock) => {
+                socket::mark_listener(sock, scope::current_pid());
+            }
+            BPF_TCP_SYN_SENT if scope::holds_current_task() && kernel::is_tcp(sock) => {
+                if is_wanted(sock, role::CLIENT) && connecting(sock).is_none() {
+                    warn!(&ctx, "no room to follow a socket of pid {}", scope::current_pid());
+                }
+            }
+            BPF_TCP_SYN_SENT if rules::is_undecided() && scope::encloses_current_task() => {
+                ring::count(counter::UNDECIDED, 1);
+            }
+            BPF_TCP_ESTABLISHED => _ = established(sock, old),
+            BPF_TCP_FIN_WAIT1 => _ = closing(sock, direction::OUT),
+            BPF_TCP_CLOSE_WAIT => _ = closing(sock, direction::IN),
+            BPF_TCP_LAST_ACK => report_if_tracked(sock, cause::FINISHED),
+            BPF_TCP_CLOSE => _ = closed(sock, old),
+            _ => {}
         }
-        BPF_TCP_SYN_SENT if scope::holds_current_task() && kernel::is_tcp(sock) => {
-            connecting(sock).unwrap_or_else(|| {
-                warn!(&ctx, "no room to follow a socket of pid {}", scope::current_pid());
-            });
-        }
-        BPF_TCP_ESTABLISHED => _ = established(sock, old),
-        BPF_TCP_FIN_WAIT1 => _ = closing(sock, direction::OUT),
-        BPF_TCP_CLOSE_WAIT => _ = closing(sock, direction::IN),
-        BPF_TCP_LAST_ACK => report_if_tracked(sock, cause::FINISHED),
-        BPF_TCP_CLOSE => _ = closed(sock, old),
-        _ => {}
-    }
+    });
     0
+}
+
+#[inline(always)]
+fn is_wanted(sock: Object, role: u8) -> bool {
+    if !socket::has_admitted_peer(sock, role) {
+        return false;
+    }
+    let is_shed = scope::is_shedding();
+    if is_shed {
+        ring::count(counter::SHED, 1);
+    }
+    !is_shed
 }
 
 #[inline(always)]
@@ -68,7 +86,8 @@ fn established(sock: Object, old_state: u32) -> Option<()> {
     let socket = match socket::find(sock) {
         Some(socket) => socket,
         None if old_state == BPF_TCP_SYN_RECV => {
-            let socket = socket::insert(sock, socket::listener_owner(sock)?)?;
+            let owner = socket::listener_owner(sock)?;
+            let socket = socket::insert(sock, is_wanted(sock, role::SERVER).then_some(owner)?)?;
             socket.role = role::SERVER;
             socket
         }
@@ -109,9 +128,11 @@ fn closed(sock: Object, old_state: u32) -> Option<()> {
 /// state, so the entry is kept until here.
 #[btf_tracepoint(function = "tcp_destroy_sock")]
 fn tcp_destroyed(ctx: BtfTracePointContext) -> i32 {
-    if let Some(cookie @ 1..) = Object(ctx.arg(0)).read::<u64>(Field::SockCookie) {
-        let _ = SOCKETS.remove(cookie);
-    }
+    metered(probe::SOCKETS, || {
+        if let Some(cookie @ 1..) = Object(ctx.arg(0)).read::<u64>(Field::SockCookie) {
+            let _ = SOCKETS.remove(cookie);
+        }
+    });
     0
 }
 
@@ -136,31 +157,47 @@ pub fn report_if_tracked(sock: Object, cause: u8) {
 /// `tcp_rcv_space_adjust(struct sock *sk)`, which runs after each copy to the reading task.
 #[btf_tracepoint(function = "tcp_rcv_space_adjust")]
 fn tcp_read(ctx: BtfTracePointContext) -> i32 {
-    let sock = Object(ctx.arg(0));
-    let Some(socket) = sock.load(Field::SockCookie).and_then(socket::by_cookie) else {
-        return 0;
-    };
-    let time = now();
-    if socket.unread_since != 0 {
-        let waited = time.saturating_sub(socket.unread_since);
-        socket.unread_ns += waited;
-        if waited >= MIN_UNREAD_INTERVAL {
-            ring::send_interval(kind::UNREAD, socket.streams.id, socket.unread_since, time, 1);
+    metered(probe::READS, || {
+        let sock = Object(ctx.arg(0));
+        let Some(socket) = sock.load(Field::SockCookie).and_then(socket::by_cookie) else {
+            return;
+        };
+        if socket.claimed == 0 && rules::has(ON_TASKS) && !scope::holds_current_task() {
+            disown(socket, sock);
+            return;
         }
-        let drained =
-            sock.as_tcp().is_none_or(|tcp| tcp.same(Field::TcpCopied, Field::TcpReceiveNext));
-        socket.unread_since = if drained { 0 } else { time };
-    }
-    if socket.turn_started == 0 {
-        socket.turn_started = time;
-    }
-    // Snapshots thin out as a response goes on: a few dozen cover all but its last ninth.
-    let spacing =
-        (time.saturating_sub(socket.turn_started) / 8).clamp(MILLISECOND, 1000 * MILLISECOND);
-    if claim(socket) || time.saturating_sub(socket.last_snapshot) >= spacing {
-        socket.snapshot(sock, cause::SAMPLE);
-    }
+        let time = now();
+        if socket.unread_since != 0 {
+            let waited = time.saturating_sub(socket.unread_since);
+            socket.unread_ns += waited;
+            if waited >= MIN_UNREAD_INTERVAL {
+                ring::send_interval(kind::UNREAD, socket.streams.id, socket.unread_since, time, 1);
+            }
+            let drained =
+                sock.as_tcp().is_none_or(|tcp| tcp.same(Field::TcpCopied, Field::TcpReceiveNext));
+            socket.unread_since = if drained { 0 } else { time };
+        }
+        if socket.turn_started == 0 {
+            socket.turn_started = time;
+        }
+        // Snapshots thin out as a response goes on: a few dozen cover all but its last ninth.
+        let spacing =
+            (time.saturating_sub(socket.turn_started) / 8).clamp(MILLISECOND, 1000 * MILLISECOND);
+        if claim(socket) || time.saturating_sub(socket.last_snapshot) >= spacing {
+            socket.snapshot(sock, cause::SAMPLE);
+        }
+    });
     0
+}
+
+/// Lets go of a socket that a listener in scope has passed on, as systemd does to the units it starts.
+#[inline(always)]
+fn disown(socket: &mut Socket, sock: Object) {
+    socket.snapshot(sock, cause::DISOWNED);
+    tc::forget(socket);
+    if let Some(cookie) = sock.read::<u64>(Field::SockCookie) {
+        let _ = SOCKETS.remove(cookie);
+    }
 }
 
 /// Makes the current task an accepted socket's owner. Returns whether that changed the owner.
@@ -177,14 +214,16 @@ fn claim(socket: &mut Socket) -> bool {
 /// `struct sock *inet_csk_accept(...)`. Names the owner of a socket that is never read.
 #[kretprobe]
 fn tcp_accepted(ctx: RetProbeContext) -> u32 {
-    let sock = Object(ctx.ret());
-    if let Some(socket) = socket::find(sock)
-        && claim(socket)
-    {
-        socket.snapshot(sock, cause::SAMPLE);
-        // A server may hand the socket to a worker, so the first reader has the last word.
-        socket.claimed = 0;
-    }
+    metered(probe::SOCKETS, || {
+        let sock = Object(ctx.ret());
+        if let Some(socket) = socket::find(sock)
+            && claim(socket)
+        {
+            socket.snapshot(sock, cause::SAMPLE);
+            // A server may hand the socket to a worker, so the first reader has the last word.
+            socket.claimed = 0;
+        }
+    });
     0
 }
 
@@ -193,24 +232,28 @@ fn tcp_accepted(ctx: RetProbeContext) -> u32 {
 /// Unlike the tracepoint, this also sees the sends that fail, which the kernel counts too.
 #[kprobe]
 fn tcp_resend_entry(ctx: ProbeContext) -> u32 {
-    if let Some(sock) = ctx.arg::<u64>(0)
-        && socket::find(Object(sock)).is_some()
-    {
-        // SAFETY: `regs` is the program's context.
-        let _ = RETRANSMITTING.insert(unsafe { (*ctx.regs).rsp }, sock, 0);
-    }
+    metered(probe::RETRANSMITS, || {
+        if let Some(sock) = ctx.arg::<u64>(0)
+            && socket::find(Object(sock)).is_some()
+        {
+            // SAFETY: `regs` is the program's context.
+            let _ = RETRANSMITTING.insert(unsafe { (*ctx.regs).rsp }, sock, 0);
+        }
+    });
     0
 }
 
 #[kretprobe]
 fn tcp_resend_return(ctx: RetProbeContext) -> u32 {
-    // SAFETY: `regs` is the program's context. Returning has popped the return address.
-    let frame = unsafe { (*ctx.regs).rsp } - 8;
-    // SAFETY: the entry stays readable until the program ends.
-    if let Some(&sock) = unsafe { RETRANSMITTING.get(frame) } {
-        let _ = RETRANSMITTING.remove(frame);
-        report_if_tracked(Object(sock), cause::SAMPLE);
-    }
+    metered(probe::RETRANSMITS, || {
+        // SAFETY: `regs` is the program's context. Returning has popped the return address.
+        let frame = unsafe { (*ctx.regs).rsp } - 8;
+        // SAFETY: the entry stays readable until the program ends.
+        if let Some(&sock) = unsafe { RETRANSMITTING.get(frame) } {
+            let _ = RETRANSMITTING.remove(frame);
+            report_if_tracked(Object(sock), cause::SAMPLE);
+        }
+    });
     0
 }
 
@@ -218,23 +261,29 @@ fn tcp_resend_return(ctx: RetProbeContext) -> u32 {
 /// show in the next snapshot, whose count is the kernel's own total.
 #[btf_tracepoint(function = "tcp_retransmit_skb")]
 fn tcp_resent(ctx: BtfTracePointContext) -> i32 {
-    report_if_tracked(Object(ctx.arg(0)), cause::SAMPLE);
+    metered(probe::RETRANSMITS, || {
+        report_if_tracked(Object(ctx.arg(0)), cause::SAMPLE);
+    });
     0
 }
 
 /// `tcp_receive_reset(struct sock *sk)`
 #[btf_tracepoint(function = "tcp_receive_reset")]
 fn tcp_reset_in(ctx: BtfTracePointContext) -> i32 {
-    report_if_tracked(Object(ctx.arg(0)), cause::RESET_RECEIVED);
+    metered(probe::SOCKETS, || {
+        report_if_tracked(Object(ctx.arg(0)), cause::RESET_RECEIVED);
+    });
     0
 }
 
 /// `tcp_send_reset(const struct sock *sk, ...)`, where `sk` may be null.
 #[btf_tracepoint(function = "tcp_send_reset")]
 fn tcp_reset_out(ctx: BtfTracePointContext) -> i32 {
-    let sock = Object(ctx.arg(0));
-    if sock.0 != 0 {
-        report_if_tracked(sock, cause::RESET_SENT);
-    }
+    metered(probe::SOCKETS, || {
+        let sock = Object(ctx.arg(0));
+        if sock.0 != 0 {
+            report_if_tracked(sock, cause::RESET_SENT);
+        }
+    });
     0
 }

@@ -15,14 +15,16 @@ use aya_ebpf::{
 use aya_log_ebpf::debug;
 use bytemuck::Zeroable;
 use pathprobe_abi::{
-    Chunk, MAX_TLS_SITES, MISSING, SslMember, TlsSite, counter, direction, kind, source,
+    Chunk, MAX_TLS_SITES, MISSING, STEPPED_SITE, SslMember, TlsSite, counter, direction, kind,
+    probe, rules::PEERS, source,
 };
 
 use crate::{
     bulk::{self, Spoken},
+    cost::metered,
     kernel::{self, now, read_user},
     ring::{self, UserMemory},
-    scope,
+    rules, scope,
 };
 
 #[map]
@@ -111,9 +113,11 @@ pub fn bind(key: &StreamKey, socket: u64) {
 /// the stack pointer still points at the return address.
 #[uprobe]
 fn tls_entry(ctx: ProbeContext) -> u32 {
-    if scope::holds_current_task() {
-        let _ = enter(&ctx);
-    }
+    metered(kind_of_site(&ctx), || {
+        if scope::holds_current_task() {
+            let _ = enter(&ctx);
+        }
+    });
     0
 }
 
@@ -154,15 +158,19 @@ fn enter(ctx: &ProbeContext) -> Option<()> {
 /// Copies at the return, when it is known how many bytes the call took or gave.
 #[uretprobe]
 fn tls_return(ctx: RetProbeContext) -> u32 {
-    // Returning has popped the return address.
-    leave(&ctx, ctx.regs, 8);
+    metered(kind_of_site(&ctx), || {
+        // Returning has popped the return address.
+        leave(&ctx, ctx.regs, 8);
+    });
     0
 }
 
 /// The same at a `ret` instruction, where a uretprobe would not be safe.
 #[uprobe]
 fn tls_return_site(ctx: ProbeContext) -> u32 {
-    leave(&ctx, ctx.regs, 0);
+    metered(kind_of_site(&ctx), || {
+        leave(&ctx, ctx.regs, 0);
+    });
     0
 }
 
@@ -205,6 +213,14 @@ fn call_at(frame: u64) -> Option<&'static mut Call> {
     TLS_CALLS.get_ptr_mut(frame).map(|call| unsafe { &mut *call })
 }
 
+/// The tally that the current uprobe counts in.
+#[inline(always)]
+pub fn kind_of_site(ctx: &impl EbpfContext) -> u32 {
+    // SAFETY: the pointer is the program's context.
+    let cookie = unsafe { bpf_get_attach_cookie(ctx.as_ptr()) };
+    probe::TLS + (cookie / STEPPED_SITE) as u32
+}
+
 #[inline(always)]
 pub fn armed_site(ctx: &impl EbpfContext) -> Option<(u64, &'static TlsSite)> {
     // SAFETY: the pointer is the program's context.
@@ -222,7 +238,7 @@ fn capture(call: &mut Call, result: u64, pid: u32) -> Option<()> {
     if call.is_announced == 0 {
         identify(call, site)?;
     }
-    let stream = stream(&call.known)?;
+    let Some(stream) = stream(&call.known) else { return Some(()) };
     if core::mem::take(&mut call.is_announced) != 0 {
         stream.writing.len = 0;
     } else if site.direction == direction::IN && stream.writing.len != 0 {
@@ -252,13 +268,21 @@ fn identify(call: &mut Call, site: &TlsSite) -> Option<()> {
     Some(())
 }
 
-/// A connection whose hello was not seen gets a stream that is bound to no socket.
+/// A connection whose hello was not seen gets a stream that is bound to no socket, unless its socket
+/// may have been left out on purpose.
 #[inline(always)]
 pub fn stream(key: &StreamKey) -> Option<&'static mut Stream> {
     existing(key).or_else(|| {
+        if rules::has(PEERS) || scope::is_shedding() {
+            return None;
+        }
         let unbound = Stream { id: kernel::new_id(), ..Stream::zeroed() };
         let _ = TLS_STREAMS.insert(key, &unbound, BPF_NOEXIST.into());
-        existing(key)
+        let stream = existing(key);
+        if stream.is_none() {
+            ring::count(counter::TABLE_FULL, 1);
+        }
+        stream
     })
 }
 

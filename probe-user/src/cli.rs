@@ -3,7 +3,7 @@
 use std::{ffi::OsString, fmt, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// Records AI agents' model calls and TCP facts with eBPF, and shows each execution sequence as a
 /// pathway.
@@ -12,10 +12,10 @@ use serde::Deserialize;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// A TOML file with agent names, redaction patterns and limits
+    /// A TOML file with agent names, scope rules, redaction patterns, limits and the service's settings
     #[arg(long, global = true, value_name = "FILE", env = "PATHPROBE_CONFIG", display_order = 101)]
     pub config: Option<PathBuf>,
-    /// The store's directory [default: ~/.local/share/pathprobe]
+    /// The store's directory [default: ~/.local/share/pathprobe, or the service's /var/lib/pathprobe]
     #[arg(long, global = true, value_name = "DIR", env = "PATHPROBE_STORE", display_order = 100)]
     pub store: Option<PathBuf>,
     /// Log what is being attached, and why a probe failed
@@ -31,6 +31,17 @@ pub enum Command {
     #[command(override_usage = "pathprobe record [OPTIONS] -- COMMAND...\n       \
         pathprobe record [OPTIONS] <--pid N | --cgroup PATH | --unit NAME | --container ID | --host>")]
     Record(Record),
+    /// Record as a service, with retention, Prometheus metrics and OTLP traces
+    #[command(override_usage = "pathprobe run [OPTIONS] -- COMMAND...\n       \
+        pathprobe run [OPTIONS] [--pid N | --cgroup PATH | --unit NAME | --container ID | --host]")]
+    Run(Run),
+    /// Detach the service's probes, until `resume`
+    Pause,
+    /// Attach the service's probes again
+    Resume,
+    /// Work with a config file
+    #[command(subcommand)]
+    Config(ConfigCommand),
     /// Read a pcap or pcapng file as a recording. It needs no root
     Import(Import),
     /// List pathways, oldest first, or find one by a request id or a business key
@@ -50,6 +61,24 @@ pub enum Command {
     Lab(Lab),
     /// Write pathways for other programs
     Export(Export),
+    /// Remove the TC filters that a killed pathprobe has left, as it does before Linux 6.6
+    Clean,
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a directory
+    #[command(hide = true)]
+    Manual { directory: PathBuf },
+    #[command(hide = true)]
+    Worker,
+}
+
+#[derive(Subcommand)]
+pub enum ConfigCommand {
+    /// Test a file, and the token, certificates and variables that go with it
+    Check {
+        /// [default: that of --config, else /etc/pathprobe/config.toml]
+        file: Option<PathBuf>,
+    },
 }
 
 #[derive(Args)]
@@ -67,18 +96,39 @@ pub struct Runs {
 }
 
 #[derive(Args)]
+#[command(mut_group("Scope", |group| group.required(true)))]
 pub struct Record {
     /// Whether messages are stored. Pathways are linked either way [default: full]
     #[arg(long)]
     pub content: Option<Content>,
+    #[command(flatten)]
+    pub probes: Probes,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Where /metrics, /healthz and /readyz are served [default: 127.0.0.1:9477]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<crate::config::Address>,
+    /// Whether messages are stored. Pathways are linked either way [default: none]
+    #[arg(long)]
+    pub content: Option<Content>,
+    #[command(flatten)]
+    pub probes: Probes,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Args)]
+pub struct Probes {
     /// Watch packets only on these interfaces [default: all, as they appear]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub interfaces: Option<Vec<String>>,
     /// Do not look for MCP on pipes, which costs every system call on the host a little
     #[arg(long)]
     pub no_stdio: bool,
-    #[command(flatten)]
-    pub scope: Scope,
 }
 
 #[derive(Args)]
@@ -91,7 +141,7 @@ pub struct Import {
 }
 
 #[derive(Args)]
-#[group(required = true, multiple = false)]
+#[group(multiple = false)]
 pub struct Scope {
     /// Record a running process and its descendants, until they end or Ctrl-C. May be repeated
     #[arg(long, value_name = "N", value_delimiter = ',')]
@@ -113,10 +163,21 @@ pub struct Scope {
     pub command: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Deserialize)]
+impl Scope {
+    pub fn is_given(&self) -> bool {
+        let Scope { pid, cgroup, unit, container, host, command } = self;
+        *host
+            || cgroup.is_some()
+            || unit.is_some()
+            || container.is_some()
+            || !pid.is_empty()
+            || !command.is_empty()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Content {
-    #[default]
     Full,
     None,
 }
@@ -200,6 +261,8 @@ pub struct Export {
 pub enum ExportFormat {
     /// One pathway a line
     Jsonl,
+    /// One trace a line, in OTLP's JSON. It has messages only if the config sets otlp.content
+    Otlp,
 }
 
 /// Marks an error as the caller's mistake, which exits with 2.

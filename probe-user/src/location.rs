@@ -14,6 +14,7 @@ use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use pathprobe_capture::Invoker;
 use pathprobe_store::Store;
 
+pub const SERVICE_STORE: &str = "/var/lib/pathprobe";
 /// Set on a directory such as /tmp, in which anyone may make things.
 const WORLD_WRITABLE: u32 = 0o002;
 
@@ -46,6 +47,26 @@ impl Location {
             .or_else(default)
             .context("there is no home directory; name a store with --store")?;
         Ok(Location { owner: owner_for(&directory, invoker), directory, is_named })
+    }
+
+    pub fn of_service(named: Option<PathBuf>, invoker: Option<&Invoker>) -> Result<Location> {
+        let named = Location::new(named, invoker).ok().filter(|location| location.is_named);
+        let directory = named.map_or(SERVICE_STORE.into(), |location| location.directory);
+        Location::new(Some(std::path::absolute(directory)?), invoker)
+    }
+
+    /// For a reader: the service's store, if none is named and the user has none of their own.
+    pub fn or_service(self) -> Location {
+        let is_theirs = self.is_named || self.as_owner(|| Store::exists(&self.directory));
+        if is_theirs || !Store::exists(SERVICE_STORE.as_ref()) {
+            return self;
+        }
+        Location { directory: SERVICE_STORE.into(), is_named: false, owner: None }
+    }
+
+    /// The user who ran sudo, if the store is to be theirs.
+    pub fn owner(&self) -> Option<Uid> {
+        self.owner.map(|(uid, _)| uid)
     }
 
     pub fn open(&self) -> Result<Store> {

@@ -7,7 +7,9 @@ mod describe;
 mod explanation;
 mod filter;
 mod location;
+mod logging;
 mod pipeline;
+mod service;
 mod signals;
 mod terminal;
 mod web;
@@ -17,13 +19,14 @@ use std::{io, process::ExitCode};
 use clap::Parser;
 use pathprobe_export::text::safe_line;
 use tracing::Level;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::cli::{Cli, WrongCall};
+use crate::cli::{Cli, Command, WrongCall};
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    start_logging(cli.verbose);
+    let is_service = matches!(cli.command, Command::Run(_) | Command::Worker);
+    let usual = if is_service { Level::INFO } else { Level::WARN };
+    logging::start(if cli.verbose { Level::DEBUG } else { usual });
     commands::run(cli).unwrap_or_else(|error| {
         // The reader has all that it wants, as `head` does.
         if error
@@ -33,7 +36,12 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         let message = format!("{error:#}");
-        terminal::tell(&message.lines().map(safe_line).collect::<Vec<_>>().join("\n"));
+        let message = message.lines().map(safe_line).collect::<Vec<_>>().join("\n");
+        if logging::is_journal() {
+            tracing::error!("{message}");
+        } else {
+            terminal::tell(&message);
+        }
         match error.downcast_ref() {
             // As a shell does.
             Some(pathprobe_capture::Error::Command { cause, .. })
@@ -47,15 +55,4 @@ fn main() -> ExitCode {
         }
         .into()
     })
-}
-
-/// Logs never hold captured bytes, at any level.
-fn start_logging(verbose: bool) {
-    let level = if verbose { Level::DEBUG } else { Level::WARN };
-    let filter = Targets::new().with_default(Level::ERROR).with_target("pathprobe", level);
-    let format = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .without_time()
-        .log_internal_errors(false);
-    tracing_subscriber::registry().with(format).with(filter).init();
 }

@@ -1,4 +1,4 @@
-//! The signals that `record` takes over, read from a descriptor.
+//! The signals that `record` and `run` take over, read from a descriptor.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -47,6 +47,13 @@ impl Signals {
         let original_mask = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let source = SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         Ok(Signals { source, original_mask })
+    }
+
+    /// The same, but SIGHUP is taken under nohup too: it means "reload".
+    pub fn take_for_service() -> nix::Result<Signals> {
+        // SAFETY: no handler is installed.
+        unsafe { signal(Signal::SIGHUP, SigHandler::SigDfl) }?;
+        Signals::take()
     }
 
     /// The next pending signal, other than a child's change of state.

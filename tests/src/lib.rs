@@ -10,6 +10,7 @@ mod link;
 mod program;
 mod recording;
 mod sandbox;
+mod service;
 
 use std::path::{Path, PathBuf};
 
@@ -20,6 +21,7 @@ pub use link::{FAR, FAR_V6, Link, NEAR_INTERFACE, Way};
 pub use program::{Finished, Program, wait_until};
 pub use recording::{Recorder, Recording};
 pub use sandbox::Sandbox;
+pub use service::{CONFIG, STORE, Service};
 
 /// Set in a test guest, where a test may change the whole machine.
 pub const GUEST_VARIABLE: &str = "PATHPROBE_TEST_GUEST";

@@ -9,8 +9,10 @@ mod ebpf;
 mod experiments;
 mod fuzz;
 mod handover;
+mod package;
 mod setup;
 mod shell;
+mod systemd;
 mod test;
 mod vm;
 
@@ -29,6 +31,8 @@ enum Task {
     Bench(bench::Options),
     /// Run the CERT paper's three experiments on a local model, through the probes
     Experiments(experiments::Options),
+    /// Build a .deb, an RPM and a tarball, in target/package
+    Package(package::Options),
     /// Fuzz the parsers
     Fuzz(fuzz::Options),
     /// Rebuild the prebuilt kernel programs
@@ -45,6 +49,7 @@ fn main() -> ExitCode {
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Experiments(options) => experiments::run(&options),
+        Task::Package(options) => package::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Ebpf(options) => ebpf::run(&options),
         Task::Vm(options) => vm::run(&options),

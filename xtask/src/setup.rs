@@ -63,6 +63,24 @@ pub fn science() -> Result<PathBuf> {
     environment("science", "cert/requirements.txt", "scipy and ONNX Runtime")
 }
 
+/// Debian's Prometheus and promtool. They are only unpacked, as installing would start a server.
+pub fn prometheus() -> Result<()> {
+    let directory = tools().join("prometheus");
+    once(&directory, "prometheus", || {
+        say("fetching Prometheus");
+        fs::create_dir(&directory)?;
+        update_package_lists()?;
+        let script = "apt-get -qq -o APT::Sandbox::User=root download prometheus
+                      for file in *.deb; do dpkg -x $file .; rm $file; done";
+        Command::new("sh").args(["-ec", script]).current_dir(&directory).run()
+    })
+}
+
+/// An OTLP receiver that is not ours.
+pub fn phoenix() -> Result<()> {
+    environment("phoenix", "phoenix.txt", "Arize Phoenix").map(drop)
+}
+
 /// The directory of all-MiniLM-L6-v2. It comes after `build`.
 pub fn embedding_model() -> Result<PathBuf> {
     let mut fetch = Command::new(built("pathprobe"));

@@ -14,6 +14,7 @@ use serde_json::Value;
 use crate::{
     ebpf, setup,
     shell::{Run, as_root, cargo, say},
+    systemd,
     vm::{Guest, KERNELS, Kernel},
 };
 
@@ -43,13 +44,25 @@ const GUEST_ONLY: &str = "whole_machine::";
 /// gigabytes would take hours under emulation.
 const HOST_ONLY: &str = "on_the_host::";
 const NEEDS_CONDA: &str = "from_conda";
+const NEEDS_PHOENIX: &str = "phoenix";
 /// A test takes about half a minute under emulation, so without `--full` the guests run only these,
 /// which depend most on the kernel.
 const ALWAYS_IN_GUESTS: [&str; 3] =
     ["cpython_is_captured", "every_probe_loads", "killing_pathprobe"];
 /// These run here only with `--full`, or by name.
-const SLOW: [&str; 9] = [
+const SLOW: [&str; 20] = [
     NEEDS_CONDA,
+    NEEDS_PHOENIX,
+    "a_hundred_kills",
+    "a_reload_applies",
+    "each_capability",
+    "each_kind_of_rule",
+    "full_disk",
+    "only_what_the_specification",
+    "retention_keeps",
+    "spans_wait",
+    "over_budget",
+    "under_overload",
     "a_download_of_5_gb",
     "a_thousand_",
     "capped_content",
@@ -64,11 +77,12 @@ const OUTSIDE_DATA: &str = "../shared/data";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run the slow tests, every kernel test in the guests, and the demo too
+    /// Run the slow tests, every kernel test in the guests, the packages under systemd, and the demo too
     #[arg(long)]
     full: bool,
-    /// Run the kernel tests only here (`host`) or in one guest (`6.1`, `6.12`), and no other tests
-    #[arg(long, value_name = "KERNEL", value_parser = ["host", "6.1", "6.12"])]
+    /// Run the kernel tests only here (`host`) or in one guest (`6.1`, `6.12`), or only the
+    /// packages' tests (`systemd`)
+    #[arg(long, value_name = "KERNEL", value_parser = ["host", "6.1", "6.12", "systemd"])]
     only: Option<String>,
     /// Run only the kernel tests whose names hold this
     filter: Option<String>,
@@ -87,9 +101,13 @@ pub fn run(options: &Options) -> Result<()> {
     setup::python()?;
     setup::node()?;
     setup::files(FILES)?;
+    setup::prometheus()?;
     let is_thorough = options.full || options.filter.is_some();
     let has_conda = is_thorough && setup::conda_forge()?;
     setup::go_workloads(has_conda)?;
+    if options.filter.as_ref().map_or(options.full, |filter| filter.contains(NEEDS_PHOENIX)) {
+        setup::phoenix()?;
+    }
     setup::build()?;
     let binary = kernel_tests()?;
     let mut tally = Tally::default();
@@ -146,7 +164,14 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let kernels: Vec<&Kernel> = KERNELS.iter().filter(|kernel| is_chosen(kernel.name)).collect();
     let line: Vec<&str> = binary.to_str().into_iter().chain(arguments).collect();
-    tally.add_guests(&kernels, &line)?;
+    tally.add_guests(&kernels, |guest| guest.command(&line))?;
+    if options.only.as_ref().map_or(options.full, |only| only == "systemd") {
+        tally.add_guests(&Vec::from_iter(&KERNELS), systemd::command)?;
+    } else if options.only.is_none() && options.filter.is_none() {
+        tally
+            .notes
+            .push("SKIPPED the packages under systemd: they run only with --full".to_owned());
+    }
     for kernel in kernels.iter().filter(|_| !all_in_guests) {
         let why = format!("the {} guest runs them only with --full", kernel.name);
         let others = ALWAYS_IN_GUESTS.iter().chain([&HOST_ONLY]).flat_map(|name| ["--skip", name]);
@@ -255,21 +280,29 @@ impl Tally {
         Ok(())
     }
 
-    /// Runs `line` in a guest for each kernel, all at once: a test keeps about one core busy.
-    fn add_guests(&mut self, kernels: &[&Kernel], line: &[&str]) -> Result<()> {
-        let guests = kernels.iter().map(|kernel| Ok((kernel.name, Guest::prepare(kernel)?)));
-        let guests = guests.collect::<Result<Vec<_>>>()?;
-        let run = |(name, guest): &(&str, Guest)| -> Result<Tally> {
-            say(format!("running the kernel tests in a {name} guest"));
+    /// Runs a command in a guest for each kernel, all at once: a test keeps about one core busy.
+    fn add_guests(
+        &mut self,
+        kernels: &[&Kernel],
+        command: impl Fn(&Guest) -> Result<Command>,
+    ) -> Result<()> {
+        let prepare = |kernel: &&Kernel| {
+            let guest = Guest::prepare(kernel)?;
+            Ok((kernel.name, command(&guest)?, guest))
+        };
+        let guests = kernels.iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        let run = |(name, mut command, guest): (&str, Command, Guest)| -> Result<Tally> {
+            say(format!("running tests in a {name} guest"));
             let mut tally = Tally::default();
-            tally.add(name, &mut guest.command(line)?)?;
+            tally.add(name, &mut command)?;
             if guest.status() != Some(0) && tally.failed == 0 {
                 tally.fail(format!("the {name} guest did not finish"));
             }
             Ok(tally)
         };
         thread::scope(|threads| {
-            let running: Vec<_> = guests.iter().map(|guest| threads.spawn(|| run(guest))).collect();
+            let running: Vec<_> =
+                guests.into_iter().map(|guest| threads.spawn(move || run(guest))).collect();
             for thread in running {
                 let other = thread.join().ok().context("a guest's thread failed")??;
                 self.passed += other.passed;

@@ -28,8 +28,9 @@ pub const KERNELS: [Kernel; 2] = [
 ];
 
 /// With what they depend on. The guest's root has no modules for its kernel to load by itself.
-const MODULES: [&str; 14] = [
+const MODULES: [&str; 16] = [
     "virtio_pci",
+    "virtio_blk",
     "9pnet_virtio",
     "9p",
     "veth",
@@ -43,9 +44,15 @@ const MODULES: [&str; 14] = [
     "tcp_diag",
     "tun",
     "overlay",
+    "ext4",
 ];
 /// On newer models, programs copy memory with string instructions that QEMU runs a byte at a time.
 const CPU: &str = "Nehalem";
+/// With a thread for each CPU, QEMU can run a stale breakpoint while the kernel patches its own code,
+/// as it does to switch a tracepoint, and the guest panics.
+const ACCELERATOR: &str = "tcg,thread=single";
+const BOOT_OPTIONS: &str =
+    "console=ttyS0 loglevel=2 panic=-1 mitigations=off init_on_alloc=0 hardened_usercopy=off";
 const TIME_LIMIT: &str = "120m";
 
 const INIT: &str = r#"#!/busybox sh
@@ -54,6 +61,11 @@ const INIT: &str = r#"#!/busybox sh
 /busybox --install -s /bin
 export PATH=/bin
 for module in $(cat /modules/order); do insmod "/modules/$module"; done
+if [ -n "$disk" ]; then
+    mkdir -p /dev; mount -t devtmpfs dev /dev; mount -t ext4 /dev/vda /host
+    mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 job /host/job
+    exec switch_root /host /lib/systemd/systemd --show-status=no
+fi
 mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,ro,cache=loose host /host
 mount -t proc proc /host/proc
 mount -t sysfs sys /host/sys
@@ -119,7 +131,24 @@ impl Guest {
             quote(&root().to_string_lossy()),
             line.join(" "),
         );
-        let job = self.directory.join("job");
+        self.boot(&script, "")
+    }
+
+    /// Boots systemd from a copy of `disk`, whose own service runs `line` with [`Guest::job`] at `/job`.
+    pub fn command_on_disk(&self, disk: &Path, line: &str) -> Result<Command> {
+        let mut qemu = self.boot(&format!("{line}\necho $? > /job/status"), "disk=1")?;
+        let file = disk.display().to_string().replace(',', ",,");
+        qemu.args(["-drive", &format!("file={file},format=raw,if=virtio,snapshot=on")]);
+        Ok(qemu)
+    }
+
+    /// The directory that the guest can write to.
+    pub fn job(&self) -> PathBuf {
+        self.directory.join("job")
+    }
+
+    fn boot(&self, script: &str, variables: &str) -> Result<Command> {
+        let job = self.job();
         fs::create_dir_all(&job)?;
         fs::write(job.join("script"), script)?;
         fs::write(job.join("status"), "")?;
@@ -136,7 +165,7 @@ impl Guest {
             TIME_LIMIT,
             "qemu-system-x86_64",
             "-accel",
-            "tcg",
+            ACCELERATOR,
             "-cpu",
             CPU,
             "-smp",
@@ -157,7 +186,7 @@ impl Guest {
         ])
         .args(["-virtfs", &share("host", Path::new("/"), ",readonly=on,multidevs=remap")])
         .args(["-virtfs", &share("job", &job, "")])
-        .args(["-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off init_on_alloc=0 hardened_usercopy=off"])
+        .args(["-append", &format!("{BOOT_OPTIONS} {variables}")])
         .arg("-kernel")
         .arg(self.directory.join("vmlinuz"))
         .arg("-initrd")

@@ -8,7 +8,9 @@
 mod field;
 mod map;
 mod record;
+mod rule;
 
 pub use field::{Field, MISSING, Offsets};
 pub use map::*;
 pub use record::*;
+pub use rule::*;

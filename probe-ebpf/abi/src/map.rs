@@ -15,8 +15,42 @@ pub struct Settings {
     pub pid_namespace: u32,
     /// The network namespace whose interfaces the TC programs sit on.
     pub net_namespace: u32,
+    /// Bits of [`rules`](crate::rules).
+    pub rules: u32,
+    /// The service's own process, which is never in scope. With 0, costs are not measured.
+    pub service_pid: u32,
     pub _pad: u32,
 }
+
+/// Indexes into the per-CPU `TALLIES` array.
+pub mod probe {
+    pub const PROCESSES: u32 = 0;
+    pub const SOCKETS: u32 = 1;
+    pub const PLAINTEXT: u32 = 2;
+    pub const READS: u32 = 3;
+    pub const RETRANSMITS: u32 = 4;
+    pub const WIRE: u32 = 5;
+    pub const STDIO: u32 = 6;
+    pub const TLS: u32 = 7;
+    /// At an instruction that the kernel single-steps.
+    pub const TLS_STEPPED: u32 = 8;
+    pub const COUNT: u32 = 9;
+}
+
+/// The runs of one family of programs on one CPU.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tally {
+    pub runs: u64,
+    pub timed_runs: u64,
+    pub timed_ns: u64,
+    pub next_timed: u64,
+    /// When the run that is being timed began, or 0.
+    pub began: u64,
+}
+
+/// Set in the attach cookie of a uprobe that the kernel single-steps.
+pub const STEPPED_SITE: u64 = 1 << 32;
 
 /// Indexes into the per-CPU `COUNTERS` array.
 pub mod counter {
@@ -30,7 +64,11 @@ pub mod counter {
     pub const LOST_BYTES: u32 = 3;
     /// Stream bytes that were left in the kernel on request.
     pub const SKIPPED_BYTES: u32 = 4;
-    pub const COUNT: u32 = 5;
+    /// Connections that were not followed while `SHEDDING` was set.
+    pub const SHED: u32 = 5;
+    /// Connections made in a cgroup that the rules had not been applied to yet.
+    pub const UNDECIDED: u32 = 6;
+    pub const COUNT: u32 = 7;
 }
 
 pub const MAX_TLS_SITES: u32 = 1024;

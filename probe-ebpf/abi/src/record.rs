@@ -17,6 +17,8 @@ pub mod kind {
     /// An [`Interval`](super::Interval) in which the peer's packets were all lost. Its count is 1 if
     /// it ends with a retransmit, and 0 if with a packet that opens a hole.
     pub const SILENCE: u8 = 9;
+    /// A process has run a program, and the rules keep it out.
+    pub const EXCLUDED: u8 = 10;
 }
 
 /// Where a chunk's bytes were taken.
@@ -68,6 +70,8 @@ pub mod cause {
     pub const CLOSED: u8 = 6;
     /// Both ends have finished, and only the last acknowledgement is awaited.
     pub const FINISHED: u8 = 7;
+    /// It came from a listener in scope, but its reader is a process that the rules keep out.
+    pub const DISOWNED: u8 = 8;
 }
 
 /// A 32-bit figure that could not be read.

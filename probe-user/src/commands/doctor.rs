@@ -10,13 +10,10 @@ use std::{
 };
 
 use anyhow::Result;
-use pathprobe_capture::{inspect, preflight};
+use pathprobe_capture::{inspect, preflight, system_libraries};
 use serde::Serialize;
 
 use crate::{cli::Format, config::Config, location::Location, terminal};
-
-const LIBRARY_DIRECTORIES: [&str; 4] =
-    ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/lib"];
 
 #[derive(Serialize)]
 struct Report {
@@ -95,14 +92,8 @@ fn check(name: &str, result: Result<impl ToString, impl ToString>) -> Check {
 
 /// The system's TLS libraries, and the first node on the path. They are only read.
 fn usual_libraries() -> BTreeSet<PathBuf> {
-    let entries = LIBRARY_DIRECTORIES.iter().flat_map(fs::read_dir).flatten().flatten();
-    let libraries = entries.filter(|entry| {
-        ["libssl.so.", "libgnutls.so."]
-            .iter()
-            .any(|start| entry.file_name().to_string_lossy().starts_with(start))
-    });
     let path = env::var_os("PATH").unwrap_or_default();
     let node =
         env::split_paths(&path).map(|directory| directory.join("node")).find(|node| node.is_file());
-    libraries.map(|entry| entry.path()).chain(node).flat_map(fs::canonicalize).collect()
+    system_libraries().into_iter().chain(node.into_iter().flat_map(fs::canonicalize)).collect()
 }

@@ -9,20 +9,28 @@ use std::{
 
 use anyhow::{Context, Result};
 use pathprobe_capture::Invoker;
-use pathprobe_export::jsonl::Record;
+use pathprobe_export::{jsonl::Record, otlp};
 use pathprobe_model::Id;
 use pathprobe_pathway::analyse;
+use pathprobe_serve::otlp::resource_from_environment;
 use pathprobe_store::{Content, Store};
 
 use crate::{
     cli::{self, ExportFormat},
+    config::Config,
     location::{acting_as, owner_for},
     terminal::{count, tell},
 };
 
+enum Format {
+    Jsonl,
+    Otlp(otlp::Options),
+}
+
 pub fn run(
     out: &mut impl Write,
     options: &cli::Export,
+    config: &Config,
     store: &Store,
     invoker: Option<&Invoker>,
 ) -> Result<()> {
@@ -33,13 +41,20 @@ pub fn run(
     };
     let mut seen = HashSet::new();
     ids.retain(|&id| seen.insert(id));
+    let format = match options.format {
+        ExportFormat::Jsonl => Format::Jsonl,
+        ExportFormat::Otlp => Format::Otlp(otlp::Options {
+            content: config.otlp.content,
+            resource: resource_from_environment()?,
+        }),
+    };
     let Some(path) = options.out.as_ref().filter(|&path| path != "-") else {
-        return write(out, options.format, store, &ids);
+        return write(out, &format, store, &ids);
     };
     let create = || File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
     let to_file = || -> Result<()> {
         let mut file = BufWriter::new(acting_as(owner_for(path, invoker), create)?);
-        write(&mut file, options.format, store, &ids)?;
+        write(&mut file, &format, store, &ids)?;
         Ok(file.flush()?)
     };
     to_file().with_context(|| format!("cannot write {}", path.display()))?;
@@ -47,12 +62,16 @@ pub fn run(
     Ok(())
 }
 
-fn write(out: &mut impl Write, format: ExportFormat, store: &Store, ids: &[Id]) -> Result<()> {
+fn write(out: &mut impl Write, format: &Format, store: &Store, ids: &[Id]) -> Result<()> {
     for &id in ids {
         let pathway = store.pathway(id, Content::All)?;
+        let analysis = analyse(&pathway);
         match format {
-            ExportFormat::Jsonl => {
-                Record::new(&pathway, &analyse(&pathway)).write_line(&mut *out)?
+            Format::Jsonl => Record::new(&pathway, &analysis).write_line(&mut *out)?,
+            Format::Otlp(options) => {
+                let mut requests = otlp::Requests::default();
+                requests.add_whole(&pathway, &analysis, options);
+                requests.write_lines(&mut *out)?;
             }
         }
     }

@@ -27,7 +27,7 @@ pub fn run(
     location: &Location,
     invoker: Option<&Invoker>,
 ) -> Result<()> {
-    config.content = options.content.unwrap_or(config.content);
+    config.content = options.content.or(config.content);
     let name = options.file.display();
     let open = || -> Result<Capture, Error> {
         let file: Box<dyn Read + Send> = if options.file.as_os_str() == "-" {

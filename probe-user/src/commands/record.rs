@@ -14,18 +14,18 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use pathprobe_capture::{Follower, Invoker, Launcher, Probes, Scope, preflight};
+use pathprobe_capture::{Follower, Invoker, Launcher, Probes, Reader, open_kernel_log, preflight};
 use pathprobe_model::Status;
+use pathprobe_store::Claim;
 use tokio::io::{Interest, unix::AsyncFd};
 
-use super::runs;
+use super::{runs, scope};
 use crate::{
     cli, config::Config, location::Location, pipeline::Pipeline, signals::Signals, terminal::tell,
 };
 
 /// How often the ring is drained, when no burst wakes us sooner.
 const TICK: Duration = Duration::from_millis(20);
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 pub fn run(
     options: cli::Record,
@@ -33,9 +33,8 @@ pub fn run(
     location: Location,
     invoker: Option<Invoker>,
 ) -> Result<ExitCode> {
-    config.content = options.content.unwrap_or(config.content);
-    config.interfaces = options.interfaces.or(config.interfaces);
-    config.stdio = options.no_stdio.then_some(false).or(config.stdio);
+    config.content = options.content.or(config.content);
+    config.take_flags(&options.probes);
     preflight::privileges()?;
     let signals = Signals::take().context("cannot take over signals")?;
 
@@ -47,17 +46,19 @@ pub fn run(
         .transpose()?;
     let scope = launch
         .as_ref()
-        .map_or_else(|| running_scope(&options.scope), |(launcher, _)| Ok(launcher.scope()))?;
-    let (probes, reader) = Probes::attach(scope, &config.capture())?;
+        .map_or_else(|| scope::running(&options.scope), |(launcher, _)| Ok(launcher.scope()))?;
+    let (probes, tap) = Probes::attach(scope, &config.capture())?;
+    let reader = Reader::new(tap)?;
     let mut destination =
-        runs::begin(describe(&options.scope), &config, &location, invoker.as_ref())?;
-    destination.run.boot_id = std::fs::read_to_string(BOOT_ID).ok().map(|id| id.trim().to_owned());
+        runs::begin_probed(scope::describe(&options.scope), &config, &location, invoker.as_ref())?;
+    destination.claim = Some(location.as_owner(|| Claim::shared(&location.directory))?);
     if let Some(received) = signals.next() {
-        return Ok(exit_code(ExitStatus::from_raw(received.signal as i32)));
+        return Ok(scope::exit_code(ExitStatus::from_raw(received.signal as i32)));
     }
 
     let ring = reader.wakeups().context("cannot watch the ring")?;
-    let mut pipeline = Pipeline::start(reader, destination, &config)?;
+    let kernel_log = config.reads_kernel_log().then(open_kernel_log);
+    let mut pipeline = Pipeline::start(reader, destination, &config, kernel_log)?;
     let started = match &launch {
         Some((launcher, command)) => {
             let launched = launcher.launch(probes, *command, invoker, signals.original_mask);
@@ -95,7 +96,7 @@ pub fn run(
         (stored, None) => stored.map(|()| ExitCode::SUCCESS),
         (stored, Some(failure)) => {
             stored.unwrap_or_else(|error| tell(&format!("{error:#}")));
-            Ok(exit_code(failure))
+            Ok(scope::exit_code(failure))
         }
     }
 }
@@ -135,39 +136,4 @@ async fn watch(
             return Ok(status);
         }
     }
-}
-
-/// The scope of anything but a command.
-fn running_scope(scope: &cli::Scope) -> Result<Scope, pathprobe_capture::Error> {
-    match scope {
-        cli::Scope { cgroup: Some(path), .. } => Scope::cgroup(path),
-        cli::Scope { unit: Some(name), .. } => Scope::unit(name),
-        cli::Scope { container: Some(id), .. } => Scope::container(id),
-        cli::Scope { host: true, .. } => Scope::host(),
-        cli::Scope { pid, .. } => Scope::pids(pid),
-    }
-}
-
-fn describe(scope: &cli::Scope) -> String {
-    match scope {
-        // Arguments are not stored: no pattern knows every way of passing a secret.
-        cli::Scope { command, .. } if !command.is_empty() => {
-            format!("command {}", command[0].display())
-        }
-        cli::Scope { cgroup: Some(path), .. } => format!("cgroup {}", path.display()),
-        cli::Scope { unit: Some(name), .. } => format!("unit {name}"),
-        cli::Scope { container: Some(id), .. } => format!("container {id}"),
-        cli::Scope { host: true, .. } => "host".to_owned(),
-        cli::Scope { pid, .. } => {
-            format!("pid {}", pid.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
-        }
-    }
-}
-
-/// The command's code, or 128 and its signal, as a shell gives it.
-fn exit_code(status: ExitStatus) -> ExitCode {
-    if status.signal() == Some(Signal::SIGINT as i32) {
-        Signals::die_of_interrupt();
-    }
-    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
 }

@@ -1,6 +1,6 @@
 //! How a run begins and is summed up, whether it is recorded or imported.
 
-use std::env;
+use std::{env, fs};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -11,12 +11,13 @@ use pathprobe_model::{Run, Status};
 use pathprobe_store::{Scrubber, Store};
 
 use crate::{
-    cli::Content,
     config::Config,
     location::Location,
     pipeline::Destination,
     terminal::{count, tell},
 };
+
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 pub fn begin(
     scope: String,
@@ -39,13 +40,27 @@ pub fn begin(
             kernel: system.release().to_string_lossy().into_owned(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             scope,
-            content: config.content == Content::Full,
+            content: config.keeps_content(),
             started: Timestamp::now(),
             ended: None,
             status: Status::default(),
         },
         scrubber: Scrubber::new(config.redactions(), environment),
+        metrics: None,
+        claim: None,
     })
+}
+
+/// The same for a run whose times are on this boot's clock.
+pub fn begin_probed(
+    scope: String,
+    config: &Config,
+    location: &Location,
+    invoker: Option<&Invoker>,
+) -> Result<Destination> {
+    let mut destination = begin(scope, config, location, invoker)?;
+    destination.run.boot_id = fs::read_to_string(BOOT_ID).ok().map(|id| id.trim().to_owned());
+    Ok(destination)
 }
 
 pub fn summarise(number: u64, run: &Run, location: &Location) -> Result<()> {

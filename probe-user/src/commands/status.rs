@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use pathprobe_export::text::safe_line;
-use pathprobe_model::{Library, Run, Status};
+use pathprobe_model::{Library, Outage, Run, Status};
 use pathprobe_store::Store;
 use serde::Serialize;
 
@@ -15,6 +16,7 @@ use crate::{
 
 /// Unreadable programs that are named in a summary. `--json` has them all.
 const MAX_NAMED: usize = 5;
+const MAX_OUTAGES: usize = 10;
 
 #[derive(Serialize)]
 struct Numbered<'a> {
@@ -23,18 +25,37 @@ struct Numbered<'a> {
     record: &'a Run,
 }
 
+/// One run, and what the whole store is missing.
+#[derive(Serialize)]
+struct Details<'a> {
+    #[serde(flatten)]
+    latest: &'a Numbered<'a>,
+    outages: Vec<Outage>,
+    deleted_up_to: Option<Timestamp>,
+}
+
 pub fn run(out: &mut impl Write, options: &cli::Status, store: &Store) -> Result<()> {
     let runs = store.runs(options.runs.run)?;
     let runs: Vec<Numbered> =
         runs.iter().map(|(run, record)| Numbered { run: *run, record }).collect();
     let latest = || {
-        runs.last().context("the store has no recording yet; make one with `sudo pathprobe record`")
+        let latest = runs
+            .last()
+            .context("the store has no recording yet; make one with `sudo pathprobe record`")?;
+        anyhow::Ok(Details {
+            latest,
+            outages: store.outages()?,
+            deleted_up_to: store.deleted_up_to()?,
+        })
     };
     match (options.all, options.format.json) {
         (true, true) => terminal::json(out, &runs)?,
         (true, false) => overview(out, &runs)?,
-        (false, true) => terminal::json(out, latest()?)?,
-        (false, false) => details(out, latest()?)?,
+        (false, true) => terminal::json(out, &latest()?)?,
+        (false, false) => {
+            let all = latest()?;
+            details(out, all.latest).and_then(|()| gaps(out, &all))?
+        }
     }
     Ok(())
 }
@@ -122,6 +143,27 @@ fn details(out: &mut impl Write, Numbered { run, record }: &Numbered) -> io::Res
     problems.iter().try_for_each(|problem| writeln!(out, "- {}", safe_line(problem)))
 }
 
+fn gaps(out: &mut impl Write, Details { outages, deleted_up_to, .. }: &Details) -> io::Result<()> {
+    if let Some(time) = deleted_up_to {
+        writeln!(out, "\nRetention has deleted what was stored up to {}.", terminal::date(*time))?;
+    }
+    if outages.is_empty() {
+        return Ok(());
+    }
+    let shown = &outages[outages.len().saturating_sub(MAX_OUTAGES)..];
+    writeln!(out, "\nThe service's outages: the latest {} of {}", shown.len(), outages.len())?;
+    let row = |Outage { kind, start, end, detail }: &Outage| {
+        let length = end.map(|end| terminal::time(end.duration_since(*start).as_millis_f64()));
+        vec![
+            terminal::date(*start),
+            length.unwrap_or("lasts".to_owned()),
+            kind.name().to_owned(),
+            detail.clone(),
+        ]
+    };
+    terminal::table(out, &["START", ">LENGTH", "KIND", "DETAIL"], shown.iter().map(row))
+}
+
 /// One sentence for each thing that a recording missed.
 pub fn problems(status: &Status) -> Vec<String> {
     let mut problems = Vec::new();
@@ -144,6 +186,16 @@ pub fn problems(status: &Status) -> Vec<String> {
                 "links were left out, as identical text fitted more than one pathway"
             }
             "link_evicted" => "steps were forgotten early, so later links to them are missing",
+            "attached_late" => {
+                "TLS connections began before their library was probed, and may lack their first calls"
+            }
+            "new_cgroup" => {
+                "connections were made in a cgroup before the scope's rules had been applied to it"
+            }
+            "content_shed" => "steps were stored without their content, under overload",
+            "step_shed" => "steps other than agents' calls were not stored, under overload",
+            "connection_shed" => "new connections were not followed, under overload",
+            "step_not_stored" => "steps ended while the store could not be written",
             "log_line" => "log lines came too fast, and are in no pathway",
             "snapshot_length" => "packets were captured only in part; capture with `tcpdump -s 0`",
             "packet_not_read" => {

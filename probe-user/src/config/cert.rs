@@ -1,8 +1,10 @@
 //! The `[cert]` table.
 
-use std::{path::PathBuf, str::FromStr};
+use std::{path::PathBuf, str::FromStr, time::Duration};
 
 use serde::Deserialize;
+
+use super::units::Length;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -13,12 +15,21 @@ pub struct Cert {
     pub terms: Option<PathBuf>,
     /// The name of the business key whose value is a pathway's task category.
     pub category_key: String,
+    /// What the service's metrics cover.
+    pub window: Length,
 }
 
 impl Default for Cert {
     fn default() -> Cert {
         let category_key = "category".to_owned();
-        Cert { alpha: None, false_alarm_rate: None, model: None, terms: None, category_key }
+        Cert {
+            alpha: None,
+            false_alarm_rate: None,
+            model: None,
+            terms: None,
+            category_key,
+            window: Length(Duration::from_secs(3600)),
+        }
     }
 }
 

@@ -2,26 +2,31 @@
 
 mod cert;
 mod keys;
+mod scope;
+mod service;
+mod units;
 
 use std::{
-    fs,
+    fs::{self, File},
+    io,
     num::{NonZeroU32, NonZeroUsize},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use pathprobe_capture::{LogSources, Stdio, TcMode};
+use pathprobe_capture::{LogSources, Rules, Stdio, TcMode};
 use pathprobe_pathway::{AgentRule, KeyRule};
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de::Error};
 
-pub use self::cert::{Cert, Fraction};
-use crate::cli::{Content, WrongCall};
+use self::units::{GIB, KIB, MIB, RingSize, Size};
+pub use self::{
+    cert::{Cert, Fraction},
+    service::{Address, Endpoints, Service},
+};
+use crate::cli::{self, Content, WrongCall};
 
-const KIB: usize = 1 << 10;
-const MIB: usize = 1 << 20;
-const GIB: usize = 1 << 30;
 /// A 32 MB write to a memory BIO arrives in one burst.
 const DEFAULT_RING: usize = 64 * MIB;
 
@@ -29,9 +34,9 @@ const DEFAULT_RING: usize = 64 * MIB;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub store: Option<PathBuf>,
-    pub content: Content,
-    pub interfaces: Option<Vec<String>>,
-    pub stdio: Option<bool>,
+    pub content: Option<Content>,
+    interfaces: Option<Vec<String>>,
+    stdio: Option<bool>,
     tc: Tc,
     returns: Returns,
     agents: Vec<Agent>,
@@ -40,6 +45,15 @@ pub struct Config {
     redact: Redact,
     limits: Limits,
     pub cert: Cert,
+    scope: scope::Scope,
+    pub service: Service,
+    pub http: service::Http,
+    pub retention: service::Retention,
+    pub budgets: service::Budgets,
+    pub otlp: service::Otlp,
+    /// The service keeps no content by default, and its limits come from its memory budget.
+    #[serde(skip)]
+    pub is_service: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,7 +82,7 @@ struct Agent {
     service: Option<Pattern>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Logs {
     kernel: Option<bool>,
@@ -82,7 +96,7 @@ struct Redact {
     patterns: Vec<Pattern>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Limits {
     ring: Option<RingSize>,
@@ -96,25 +110,69 @@ struct Limits {
     link_seconds: Option<NonZeroU32>,
 }
 
+pub fn read(path: &Path) -> Result<String> {
+    Ok(pathprobe_model::decode_text(&fs::read(path).with_context(|| unusable(path))?))
+}
+
+fn unusable(path: &Path) -> WrongCall {
+    WrongCall(format!("cannot use the config {}", path.display()))
+}
+
 impl Config {
     pub fn load(path: Option<&Path>) -> Result<Config> {
-        let Some(path) = path else {
-            return Ok(Config::default());
-        };
-        let wrong = || WrongCall(format!("cannot use the config {}", path.display()));
-        let text = pathprobe_model::decode_text(&fs::read(path).with_context(wrong)?);
-        let mut config: Config = toml::from_str(&text).with_context(wrong)?;
+        path.map_or_else(|| Ok(Config::default()), |path| Config::parse(&read(path)?, path))
+    }
+
+    pub fn parse(text: &str, path: &Path) -> Result<Config> {
+        let mut config: Config = toml::from_str(text).with_context(|| unusable(path))?;
         // A relative path is beside the file, wherever the command is run.
-        let single = [&mut config.store, &mut config.cert.model, &mut config.cert.terms];
-        for relative in single.into_iter().flatten().chain(&mut config.logs.files) {
+        let Config { store, cert, http, logs, .. } = &mut config;
+        let single = [
+            store,
+            &mut cert.model,
+            &mut cert.terms,
+            &mut http.token_file,
+            &mut http.certificate,
+            &mut http.key,
+        ];
+        for relative in single.into_iter().flatten().chain(&mut logs.files) {
             *relative = path.with_file_name("").join(&relative);
         }
         Ok(config)
     }
 
+    pub fn take_flags(&mut self, flags: &cli::Probes) {
+        self.interfaces = flags.interfaces.clone().or(self.interfaces.take());
+        self.stdio = flags.no_stdio.then_some(false).or(self.stdio);
+    }
+
+    pub fn keeps_content(&self) -> bool {
+        self.content.map_or(!self.is_service, |content| content == Content::Full)
+    }
+
+    /// Whether a run that began under `other` can go on under this.
+    pub fn records_like(&self, other: &Config) -> bool {
+        let key = |it: &Config| (it.capture(), it.keeps_content(), it.budgets.memory);
+        key(self) == key(other) && (&self.limits, &self.logs) == (&other.limits, &other.logs)
+    }
+
+    /// One `part` of the service's memory budget. `None` for any other command.
+    pub fn share_of_memory(&self, part: usize) -> Option<usize> {
+        self.is_service.then_some(self.budgets.memory.0 / part)
+    }
+
+    pub fn rules(&self) -> Rules {
+        self.scope.rules()
+    }
+
     pub fn capture(&self) -> pathprobe_capture::Options {
+        let ring =
+            self.share_of_memory(8).map_or(DEFAULT_RING, |bytes| GIB.min(1 << bytes.ilog2()));
         pathprobe_capture::Options {
-            ring_bytes: self.limits.ring.map_or(DEFAULT_RING, |RingSize(bytes)| bytes) as u32,
+            ring_bytes: self.limits.ring.map_or(ring, |RingSize(bytes)| bytes) as u32,
+            rules: self.rules(),
+            service_pid: None,
+            detached: Vec::new(),
             interfaces: self.interfaces.clone(),
             stdio: match self.stdio {
                 None => Stdio::OnceNeeded,
@@ -134,13 +192,20 @@ impl Config {
         let bytes = |size: Option<Size>, default| size.map_or(default, |Size(bytes)| bytes);
         pathprobe_decode::Limits {
             head_bytes: bytes(limits.head, default.head_bytes),
-            body_bytes: bytes(limits.body, default.body_bytes),
+            body_bytes: bytes(limits.body, self.share_of_memory(8).unwrap_or(default.body_bytes)),
             // The margin is cut off after scrubbing, with any key that the decoder cut in half.
             content_bytes: self.content_limit() + 64 * KIB,
-            buffer_bytes: bytes(limits.buffers, default.buffer_bytes),
+            buffer_bytes: bytes(
+                limits.buffers,
+                self.share_of_memory(4).unwrap_or(default.buffer_bytes),
+            ),
             expansion: limits.expansion.map_or(default.expansion, NonZeroUsize::get),
             streams: limits.streams.map_or(default.streams, NonZeroUsize::get),
-            connections: limits.connections.map_or(default.connections, NonZeroUsize::get),
+            connections: limits
+                .connections
+                .map(NonZeroUsize::get)
+                .or(self.share_of_memory(16 * KIB))
+                .unwrap_or(default.connections),
         }
     }
 
@@ -155,7 +220,11 @@ impl Config {
         let default = pathprobe_pathway::Limits::default();
         let idle =
             self.limits.link_seconds.map(|seconds| Duration::from_secs(seconds.get().into()));
-        pathprobe_pathway::Limits { idle: idle.unwrap_or(default.idle), ..default }
+        pathprobe_pathway::Limits {
+            idle: idle.unwrap_or(default.idle),
+            steps: self.share_of_memory(16 * KIB).unwrap_or(default.steps),
+            fingerprints: self.share_of_memory(KIB).unwrap_or(default.fingerprints),
+        }
     }
 
     pub fn agent_rules(&self) -> Vec<AgentRule> {
@@ -175,12 +244,15 @@ impl Config {
         self.keys.iter().map(|key| key.0.clone()).collect()
     }
 
-    pub fn log_sources(&self) -> LogSources {
-        let Logs { kernel, journal, files } = &self.logs;
+    pub fn reads_kernel_log(&self) -> bool {
+        self.logs.kernel.unwrap_or(true)
+    }
+
+    pub fn log_sources(&self, kernel: Option<io::Result<File>>) -> LogSources {
         LogSources {
-            kernel: kernel.unwrap_or(true),
-            journal: journal.unwrap_or(true),
-            files: files.clone(),
+            kernel,
+            journal: self.logs.journal.unwrap_or(true),
+            files: self.logs.files.clone(),
         }
     }
 
@@ -225,55 +297,5 @@ impl<'de> Deserialize<'de> for Pattern {
             }
         }
         deserializer.deserialize_str(Visitor)
-    }
-}
-
-/// A number of bytes, or a string such as "64 MiB".
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "toml::Value")]
-struct Size(usize);
-
-impl TryFrom<toml::Value> for Size {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Size, String> {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let scale = match unit.trim().to_ascii_lowercase().as_str() {
-            "" | "b" => Some(1),
-            "k" | "kib" => Some(KIB),
-            "m" | "mib" => Some(MIB),
-            "g" | "gib" => Some(GIB),
-            "kb" => Some(1_000),
-            "mb" => Some(1_000_000),
-            "gb" => Some(1_000_000_000),
-            _ => None,
-        };
-        match number
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .zip(scale)
-            .map(|(number, scale)| (number * scale as f64) as usize)
-        {
-            Some(bytes) if (KIB..=64 * GIB).contains(&bytes) => Ok(Size(bytes)),
-            Some(_) => Err(format!("{text} is not between 1 KiB and 64 GiB")),
-            None => Err(format!("{text:?} is not a size; write it like \"64 MiB\"")),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "Size")]
-struct RingSize(usize);
-
-impl TryFrom<Size> for RingSize {
-    type Error = &'static str;
-
-    fn try_from(Size(bytes): Size) -> Result<RingSize, &'static str> {
-        let is_valid = bytes.is_power_of_two() && (MIB..=GIB).contains(&bytes);
-        is_valid
-            .then_some(RingSize(bytes))
-            .ok_or("the ring's size is a power of two from 1 MiB to 1 GiB")
     }
 }

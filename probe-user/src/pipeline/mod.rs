@@ -4,30 +4,40 @@
 //! - The store thread scrubs, names the agent, links and writes.
 //!
 //! The queue between them is bounded. If the disk is slow the ring fills, and that loss is counted.
+//! The service sheds before it comes to that.
 
+mod shedding;
+mod sink;
 mod surroundings;
+mod upkeep;
 mod writer;
 
-use std::{
-    sync::mpsc::{self, SyncSender},
-    thread::{self, JoinHandle},
-    time::Duration,
-};
+use std::{fs::File, io, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use jiff::Timestamp;
 use pathprobe_capture::{Reader, boot_time, pcap::Capture};
 use pathprobe_decode::{Decoded, Decoder};
-use pathprobe_model::{Anchor, BootTime, Event, FeatureStatus, LogLine, Run, Status, Usage};
-use pathprobe_store::{Scrubber, Store};
+use pathprobe_model::{Anchor, BootTime, Event, FeatureStatus, Run, Status, TcpTotals};
+use pathprobe_serve::Metrics;
+use pathprobe_store::{Claim, Scrubber, Store};
 
-use self::{surroundings::Surroundings, writer::Writer};
-use crate::{config::Config, location::Location, terminal};
+pub use self::upkeep::Upkeep;
+use self::{
+    shedding::{Level, Shedding},
+    sink::{Item, Sink},
+    surroundings::Surroundings,
+    writer::Rules,
+};
+use crate::{config::Config, location::Location};
 
-const QUEUE: usize = 1024;
 /// Records read before signals and timers get their turn, and the kernel is told what to skip.
 const RECORDS_PER_TURN: usize = 1024;
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
+/// This long after the last event, no link is held back and nothing is shed, so the service can leave
+/// its store thread alone for longer.
+const ASLEEP_AFTER: Duration = Duration::from_secs(35);
+const ASLEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// The wall clock may drift this far from the last anchor before a new one is written.
 const MAX_DRIFT: Duration = Duration::from_millis(10);
 
@@ -39,6 +49,12 @@ pub struct Pipeline {
     anchor: Anchor,
     next_status: BootTime,
     sink: Sink,
+    last_event: BootTime,
+    /// Only for the service.
+    metrics: Option<Arc<Metrics>>,
+    shedding: Shedding,
+    /// What the metrics have had.
+    tcp: TcpTotals,
 }
 
 /// Where a run is to be written, and what it starts as.
@@ -47,32 +63,51 @@ pub struct Destination {
     pub location: Location,
     pub run: Run,
     pub scrubber: Scrubber,
-}
-
-/// The way to the store thread.
-struct Sink {
-    queue: SyncSender<Item>,
-    writer: JoinHandle<Result<Run>>,
-    run: u64,
-}
-
-enum Item {
-    Decoded(Decoded),
-    Anchor(Anchor),
-    Log(LogLine),
-    Usage(Usage),
-    /// Every event before this time has been decoded.
-    Reached(BootTime),
-    Status(Box<Status>, Option<Timestamp>),
+    /// The service's.
+    pub metrics: Option<Arc<Metrics>>,
+    /// It is held until the run is stored.
+    pub claim: Option<Claim>,
 }
 
 impl Pipeline {
-    pub fn start(reader: Reader, destination: Destination, config: &Config) -> Result<Pipeline> {
+    pub fn start(
+        reader: Reader,
+        destination: Destination,
+        config: &Config,
+        kernel_log: Option<io::Result<File>>,
+    ) -> Result<Pipeline> {
         let anchor = read_clocks();
-        let (decoder, sink) =
-            (Decoder::new(config.decode_limits()), Sink::start(destination, anchor, config)?);
-        let surroundings = Surroundings::watch(&config.log_sources())?;
-        Ok(Pipeline { reader, decoder, surroundings, anchor, next_status: anchor.boot, sink })
+        Ok(Pipeline {
+            reader,
+            decoder: Decoder::new(config.decode_limits()),
+            surroundings: Surroundings::watch(config.log_sources(kernel_log), config.is_service)?,
+            anchor,
+            next_status: anchor.boot,
+            last_event: anchor.boot,
+            metrics: destination.metrics.clone(),
+            shedding: Shedding::default(),
+            tcp: TcpTotals::default(),
+            sink: Sink::start(destination, anchor, config)?,
+        })
+    }
+
+    pub fn run(&self) -> u64 {
+        self.sink.run
+    }
+
+    /// Takes over what may change in the course of a run.
+    pub fn reconfigure(&mut self, config: &Config) {
+        self.sink.send(Item::Rules(Box::new(Rules::of(config))));
+    }
+
+    /// Whether the ring can be left for longer: nothing has come of late, and nothing is waiting.
+    pub fn is_at_rest(&self) -> bool {
+        self.decoder.is_at_rest() && boot_time() - self.last_event > STATUS_INTERVAL
+    }
+
+    /// The store thread ends early only if it has failed.
+    pub fn has_failed(&self) -> bool {
+        self.sink.has_ended()
     }
 
     /// Which logs are being followed.
@@ -88,7 +123,9 @@ impl Pipeline {
     /// Moves what the ring has through the stages. Returns whether the ring is now empty.
     /// `attached` adds what the probes' side knows to a status.
     pub fn pump(&mut self, attached: impl FnOnce(&mut Status)) -> bool {
+        let mut has_events = false;
         let drained = self.reader.drain(RECORDS_PER_TURN, |event| {
+            has_events = true;
             if let Event::Exec(_) | Event::Exit { .. } = event {
                 self.surroundings.note(&event, &mut |item| self.sink.send(item));
             }
@@ -97,7 +134,16 @@ impl Pipeline {
         for (stream, direction, skip) in self.decoder.take_skips() {
             self.reader.skip(stream, direction, skip);
         }
-        self.decoder.advance(drained.up_to, &mut |decoded| self.sink.send(Item::Decoded(decoded)));
+        let Shedding { level, steps: shed, .. } = &mut self.shedding;
+        self.decoder.advance(drained.up_to, &mut |decoded| match decoded {
+            Decoded::Step(observed)
+                if *level >= Level::OtherTraffic && !observed.step.is_agent_call() =>
+            {
+                *shed += 1
+            }
+            Decoded::Connection(_) if *level >= Level::OtherTraffic => {}
+            kept => self.sink.send(Item::Decoded(kept)),
+        });
         self.surroundings.advance(drained.up_to, &self.decoder, &mut |item| self.sink.send(item));
 
         let clocks = read_clocks();
@@ -106,12 +152,38 @@ impl Pipeline {
             self.anchor = clocks;
             self.sink.send(Item::Anchor(clocks));
         }
-        if clocks.boot >= self.next_status {
+        if has_events {
+            self.last_event = clocks.boot;
+            self.shedding.note_lag(clocks.boot - drained.up_to);
+        }
+        let is_asleep = self.metrics.is_some() && clocks.boot - self.last_event > ASLEEP_AFTER;
+        if clocks.boot
+            >= self.next_status + if is_asleep { ASLEEP_INTERVAL } else { Duration::ZERO }
+        {
             self.next_status = clocks.boot + STATUS_INTERVAL;
             self.sink.send(Item::Reached(drained.up_to));
-            self.sink.send(Item::Status(Box::new(self.status(attached)), None));
+            let status = self.status(attached);
+            self.watch_load(&status);
+            self.sink.send(Item::Status(Box::new(status), None));
         }
         drained.is_empty
+    }
+
+    fn watch_load(&mut self, status: &Status) {
+        let Some(metrics) = &self.metrics else { return };
+        let before = std::mem::replace(&mut self.tcp, self.decoder.tcp_totals());
+        metrics.traffic.add_tcp(before, self.tcp);
+        let Some(level) = self.shedding.judge(status.losses.get("ring_full").copied().unwrap_or(0))
+        else {
+            return;
+        };
+        match level {
+            Level::Nothing => tracing::info!("no longer overloaded: {}", level.in_words()),
+            _ => tracing::warn!("overloaded: {}", level.in_words()),
+        }
+        metrics.service.set_shedding(level as u8);
+        self.reader.shed_connections(level == Level::NewConnections);
+        self.sink.send(Item::Shed(level, Timestamp::now()));
     }
 
     /// Stores all that is left, once the probes are detached. Returns the run's number and record.
@@ -121,6 +193,10 @@ impl Pipeline {
         self.surroundings.finish(&self.decoder, &mut |item| self.sink.send(item));
         self.decoder.finish(&mut |decoded| self.sink.send(Item::Decoded(decoded)));
         let status = self.status(attached);
+        if let Some(metrics) = &self.metrics {
+            metrics.traffic.add_tcp(self.tcp, self.decoder.tcp_totals());
+            metrics.service.set_shedding(0);
+        }
         self.sink.finish(status, Timestamp::now())
     }
 
@@ -129,6 +205,7 @@ impl Pipeline {
         self.reader.report(&mut status);
         attached(&mut status);
         status.features.extend_from_slice(self.log_features());
+        status.add_loss("step_shed", self.shedding.steps);
         status.add_loss("log_line", self.surroundings.logs.dropped());
         status
     }
@@ -157,38 +234,6 @@ pub fn import(
     status.add_loss("link_type", summary.unknown_links.values().sum());
     summary.stopped.into_iter().for_each(|reason| status.add_loss(reason, 1));
     sink.finish(status, Timestamp::now())
-}
-
-impl Sink {
-    fn start(destination: Destination, anchor: Anchor, config: &Config) -> Result<Sink> {
-        let Destination { mut store, location, mut run, scrubber } = destination;
-        scrubber.text(&mut run.scope);
-        let number = store.begin_run(&run, anchor)?;
-        let writer = Writer::new(&mut store, run, scrubber, anchor.boot, config)?;
-        let (queue, items) = mpsc::sync_channel(QUEUE);
-        let write = move || {
-            let result = location.as_owner(|| writer.write_all(store, number, &items));
-            if let Err(error) = &result {
-                terminal::tell(&format!("nothing more is being stored: {error}"));
-            }
-            result.with_context(|| {
-                format!("the recording in {} is not whole", location.directory.display())
-            })
-        };
-        let writer = thread::Builder::new().name("store".to_owned()).spawn(write)?;
-        Ok(Sink { queue, writer, run: number })
-    }
-
-    /// A failed writer has said why, and `finish` returns its error.
-    fn send(&self, item: Item) {
-        let _ = self.queue.send(item);
-    }
-
-    fn finish(self, status: Status, ended: Timestamp) -> Result<(u64, Run)> {
-        self.send(Item::Status(Box::new(status), Some(ended)));
-        drop(self.queue);
-        Ok((self.run, self.writer.join().map_err(|_| anyhow!("the store thread failed"))??))
-    }
 }
 
 /// Reads the wall clock between two readings of the boot clock that are close together.

@@ -18,6 +18,8 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_CGROUPS: usize = 256;
 /// How long a process that has ended still gets its lines, and a cgroup that is idle its samples.
 const LINGER: Duration = Duration::from_secs(5);
+/// A model may think for this long without sending a byte.
+const BUSY_FOR: Duration = Duration::from_secs(30);
 const MAX_EXITED: usize = 4096;
 const MAX_WAITING: usize = 16384;
 /// How long the last lines of a recording take to arrive.
@@ -32,14 +34,17 @@ pub struct Surroundings {
     /// When each was last in use.
     cgroups: BTreeMap<String, BootTime>,
     next_sample: BootTime,
+    /// Whether only the cgroups of agents with traffic are sampled, so that an idle host costs nothing.
+    spares_idle: bool,
 }
 
 type Send<'a> = &'a mut dyn FnMut(Item);
 
 impl Surroundings {
-    pub fn watch(sources: &LogSources) -> Result<Surroundings> {
+    pub fn watch(sources: LogSources, spares_idle: bool) -> Result<Surroundings> {
         Ok(Surroundings {
-            logs: Logs::follow(sources),
+            logs: Logs::follow(sources)?,
+            spares_idle,
             waiting: VecDeque::new(),
             exited: VecDeque::new(),
             meter: Meter::new()?,
@@ -56,7 +61,7 @@ impl Surroundings {
                 self.exited.pop_front_if(|(ended, _)| is_full || time - *ended > LINGER);
             }
             // A program's first call may come before the next sample is due.
-            Event::Exec(exec) => {
+            Event::Exec(exec) if !self.spares_idle => {
                 if let Some(cgroup) =
                     exec.origin.cgroup.as_ref().filter(|cgroup| self.keep(cgroup, boot_time()))
                 {
@@ -83,7 +88,12 @@ impl Surroundings {
         }
         if now >= self.next_sample {
             self.next_sample = now + SAMPLE_INTERVAL;
-            decoder.cgroups().into_iter().for_each(|cgroup| _ = self.keep(cgroup, now));
+            let cgroups = if self.spares_idle {
+                decoder.busy_cgroups(now - BUSY_FOR)
+            } else {
+                decoder.cgroups()
+            };
+            cgroups.into_iter().for_each(|cgroup| _ = self.keep(cgroup, now));
             self.cgroups.retain(|_, used| now - *used <= LINGER);
             self.sample(send);
         }

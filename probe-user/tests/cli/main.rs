@@ -4,6 +4,7 @@ mod cert;
 mod outside_data;
 mod pathways;
 mod server;
+mod service;
 mod trial;
 
 use std::{fs, path::Path, process::Command};

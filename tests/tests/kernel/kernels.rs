@@ -11,7 +11,7 @@ use crate::{check_calls, feature, number, text};
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 
 /// Shows the sandbox the kernel's BTF with each pair of names swapped. The second need not be there.
-fn swap_in_btf(sandbox: &Sandbox, pairs: &[(&str, &str)]) -> Result<()> {
+pub fn swap_in_btf(sandbox: &Sandbox, pairs: &[(&str, &str)]) -> Result<()> {
     let mut btf = fs::read(BTF)?;
     for (a, b) in pairs {
         let [a, b] = [a, b].map(|name| format!("\0{name}\0").into_bytes());

@@ -15,6 +15,7 @@ mod safety;
 mod scopes;
 mod sdks;
 mod secrets;
+mod service;
 mod sockets;
 mod tc;
 mod tcp;
@@ -29,7 +30,9 @@ use serde_json::Value;
 fn check_calls(recording: &Recording, count: usize) -> Vec<(Value, &Value)> {
     let reports = recording.reports("id");
     let steps = model_calls(recording, "client");
-    assert_eq!((reports.len(), steps.len()), (count, count), "{}", recording.output.stderr);
+    let failed: Vec<_> = steps.iter().filter(|step| step["outcome"] != "ok").collect();
+    let log = &recording.output.stderr;
+    assert_eq!((reports.len(), steps.len()), (count, count), "{log}{}", serde_json::json!(failed));
     assert_eq!(recording.status["lost_events"], 0);
     let pair = |report: Value| {
         let step = whole_call(&steps, &report);

@@ -7,14 +7,14 @@ use crate::text;
 
 /// For a header, the query, proxy authentication, the body, and one that the server quotes back.
 /// All are on the command line too.
-const SECRETS: [&str; 5] = [
+pub const SECRETS: [&str; 5] = [
     "hdr7Zq81fake0042",
     "qry7Zq81fake0042",
     "cHJveHk6ZmFrZTAwNDI",
     "sk-proj-fake0042fake0042fake",
     "own7Zq81fake0042",
 ];
-const IN_ENVIRONMENT: &str = "env7Zq81fake0042";
+pub const IN_ENVIRONMENT: &str = "env7Zq81fake0042";
 
 #[test]
 #[ignore = "needs root"]

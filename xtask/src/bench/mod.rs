@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod cert;
+mod footprint;
 mod scaling;
 mod statistics;
 mod tokens;
@@ -30,6 +31,9 @@ pub struct Options {
     /// Chooses the cases of the accuracy benchmark
     #[arg(long, default_value_t = 1)]
     seed: u32,
+    /// How long the soak lasts
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(5..))]
+    minutes: u32,
     /// The part that needs root
     #[arg(long, hide = true)]
     as_root: bool,
@@ -49,6 +53,10 @@ enum Part {
     Cert,
     /// CERT's figures against scipy and ONNX Runtime, and its intervals and alarms in simulation
     Statistics,
+    /// The memory and CPU time of a service with nothing to do
+    Idle,
+    /// The service's memory and descriptors, with 10,000 streams and process churn
+    Soak,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -64,6 +72,8 @@ pub fn run(options: &Options) -> Result<()> {
             Part::Accuracy => accuracy::run(options.seed),
             Part::Waits => waits::run(),
             Part::Scaling => scaling::run(),
+            Part::Idle => footprint::idle(),
+            Part::Soak => footprint::soak(options.minutes),
             Part::Cert => cert::run(),
             Part::Statistics => statistics::run(),
         };
@@ -79,6 +89,9 @@ pub fn run(options: &Options) -> Result<()> {
         }
         if parts.contains(&Part::Accuracy) {
             setup::frameworks()?;
+        }
+        if parts.contains(&Part::Soak) {
+            setup::programs(&[("bpftool", "bpftool"), ("curl", "curl"), ("node", "nodejs")])?;
         }
         let mut second = as_root(env::current_exe()?, "load the probes");
         second.args(env::args_os().skip(1)).arg("--as-root").run()?;

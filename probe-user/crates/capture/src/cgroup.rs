@@ -38,6 +38,14 @@ impl Hierarchy {
         self.resolve(Path::new(path))
     }
 
+    /// The path within the hierarchy, from `/`, of a directory below the mount.
+    pub fn path_of(&self, directory: &Path) -> PathBuf {
+        Path::new("/")
+            .join(directory.strip_prefix(&self.mount).unwrap_or(directory))
+            .components()
+            .collect()
+    }
+
     /// Takes a cgroup's directory, or its path within the hierarchy as `systemctl status` shows it.
     pub fn resolve(&self, path: &Path) -> Result<PathBuf, Error> {
         let within = path.strip_prefix(&self.root).unwrap_or(path);

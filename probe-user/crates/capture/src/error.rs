@@ -4,7 +4,9 @@ use std::{io, path::PathBuf};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot load eBPF programs: this process lacks {0}; run it with sudo")]
+    #[error(
+        "cannot load eBPF programs: this process lacks {0}; run it with sudo, or grant that in its unit"
+    )]
     Privileges(String),
     #[error(
         "cannot read the kernel's type information at {path}: {cause}; \

@@ -34,6 +34,7 @@ enum Hook {
     Iterator(&'static str),
 }
 
+pub const PROCESSES: &str = "processes";
 pub const SOCKETS: &str = "sockets";
 pub const PACKETS: &str = "plaintext";
 pub const READS: &str = "reads";
@@ -49,7 +50,7 @@ pub const ON_DEMAND: [&str; 2] = ["go_tls", "return_sites"];
 /// In the order of attaching.
 pub const ALL: &[Feature] = &[
     Feature {
-        name: "processes",
+        name: PROCESSES,
         loses: "commands, names of short-lived processes, and new children of a --pid scope",
         after: None,
         fields: &[
@@ -282,6 +283,12 @@ impl Feature {
             Err(cause) => (false, format!("{cause}. Lost: {}", self.loses)),
         };
         FeatureStatus { name: self.name.to_owned(), available, detail }
+    }
+
+    /// Its status while it is left out to stay within the overhead budget.
+    pub fn detached(&self) -> FeatureStatus {
+        let detail = format!("it is detached, as the probes cost too much. Lost: {}", self.loses);
+        FeatureStatus { name: self.name.to_owned(), available: false, detail }
     }
 
     fn try_attach(

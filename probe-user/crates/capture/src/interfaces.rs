@@ -88,11 +88,7 @@ impl Interfaces {
         let slot = if has_tcx && mode == TcMode::Auto {
             None
         } else {
-            for (slot, name) in
-                free.iter().flat_map(|slot| present.iter().map(move |name| (slot, name)))
-            {
-                slot.clear(name);
-            }
+            clear(&free, &present);
             Some(free.pop().ok_or(Error::System {
                 action: "attach TC filters".to_owned(),
                 cause: format!("{SLOTS} recorders already have them here; stop one"),
@@ -186,6 +182,18 @@ impl Slot {
                 drop(SchedClassifierLink::attached(interface, hook, priority, self.handle, None));
             }
         }
+    }
+}
+
+/// Removes the netlink filters that killed recorders have left in this network namespace.
+pub fn remove_stale_filters() {
+    let free: Vec<Slot> = (0..SLOTS).filter_map(Slot::take).collect();
+    clear(&free, &present().into_values().collect::<Vec<_>>());
+}
+
+fn clear(slots: &[Slot], interfaces: &[String]) {
+    for slot in slots {
+        interfaces.iter().for_each(|name| slot.clear(name));
     }
 }
 

@@ -42,16 +42,38 @@ impl Launcher {
     pub fn launch(
         &self,
         mut probes: Probes,
-        (program, arguments): (&OsString, &[OsString]),
+        command: (&OsString, &[OsString]),
         invoker: Option<Invoker>,
         signals: SigSet,
     ) -> Result<(Follower, Child), Error> {
         let (gate, status) = Gate::open();
         probes.features.push(status);
         let gate = gate.map(Arc::new);
-        let gate_fd = gate.as_ref().map(|gate| gate.as_fd().as_raw_fd());
         let follower = Follower::with_gate(probes, gate.clone())?;
+        match self.spawn(gate, command, invoker, signals) {
+            Ok(child) => Ok((follower, child)),
+            Err(error) => follower.stop().and(Err(error)),
+        }
+    }
 
+    /// The same for the service, which never holds a process.
+    pub fn launch_freely(
+        &self,
+        command: (&OsString, &[OsString]),
+        invoker: Option<Invoker>,
+        signals: SigSet,
+    ) -> Result<Child, Error> {
+        self.spawn(None, command, invoker, signals)
+    }
+
+    fn spawn(
+        &self,
+        gate: Option<Arc<Gate>>,
+        (program, arguments): (&OsString, &[OsString]),
+        invoker: Option<Invoker>,
+        signals: SigSet,
+    ) -> Result<Child, Error> {
+        let gate_fd = gate.as_ref().map(|gate| gate.as_fd().as_raw_fd());
         // Each held open costs us a descriptor, and is denied if we have none.
         let files = getrlimit(Resource::RLIMIT_NOFILE).during("read the limit on open files")?;
         setrlimit(Resource::RLIMIT_NOFILE, files.1, files.1)
@@ -91,9 +113,6 @@ impl Launcher {
             let program = command.get_program().to_string_lossy().into_owned();
             command.spawn().map_err(|cause| Error::Command { program, cause })
         };
-        match crate::on_own_thread(spawn) {
-            Ok(child) => Ok((follower, child)),
-            Err(error) => follower.stop().and(Err(error)),
-        }
+        crate::on_own_thread(spawn)
     }
 }

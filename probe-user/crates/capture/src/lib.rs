@@ -1,14 +1,16 @@
 //! From the kernel, or a capture file, to events. This is the only crate that knows aya.
 //!
 //! [`Probes`] attaches, and needs privileges for as long as it lives. [`Reader`] only drains maps
-//! that are already open.
+//! that are already open, which a [`Tap`] hands to it.
 
 mod btf;
 mod cgroup;
+mod cost;
 mod error;
 mod features;
 mod follower;
 mod gate;
+mod inquiry;
 mod interfaces;
 mod invoker;
 mod launch;
@@ -18,24 +20,29 @@ pub mod preflight;
 mod probes;
 mod procfs;
 mod reader;
+mod rules;
 mod scope;
 mod surroundings;
 mod sweep;
+mod tap;
 pub mod tc_cost;
 mod tls;
 mod translate;
 
 pub use btf::missing_members;
+pub use cost::CostMeter;
 pub use error::Error;
 pub use follower::Follower;
-pub use interfaces::TcMode;
+pub use interfaces::{TcMode, remove_stale_filters};
 pub use invoker::Invoker;
 pub use launch::Launcher;
 pub use probes::{Options, Probes, Stdio};
 pub use reader::{Drained, Reader, boot_time};
+pub use rules::{MAX_RULES, Peer, RuleSet, Rules};
 pub use scope::Scope;
-pub use surroundings::{LogSources, Logs, Meter};
-pub use tls::inspect;
+pub use surroundings::{LogSources, Logs, Meter, open_kernel_log};
+pub use tap::{Tap, Terms};
+pub use tls::{inspect, system_libraries};
 
 /// Lets a layout from the ABI crate be a map's key or value.
 #[derive(Clone, Copy)]

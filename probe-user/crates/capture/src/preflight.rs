@@ -1,17 +1,18 @@
 //! What capture needs of the machine, each checked by itself so that `doctor` can list them all.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
+use caps::{
+    CapSet,
+    Capability::{self, *},
+};
 use nix::sched::{CloneFlags, unshare};
 use pathprobe_model::{FeatureStatus, Status};
 
 use crate::{
     Error, Launcher, Options, Probes, btf::KernelTypes, cgroup, error::During, gate::Gate,
-    on_own_thread, procfs,
+    on_own_thread,
 };
-
-/// Each capability, and its bit.
-const CAPABILITIES: [(&str, u32); 2] = [("CAP_SYS_ADMIN", 21), ("CAP_NET_ADMIN", 12)];
 
 pub fn architecture() -> Result<&'static str, Error> {
     match std::env::consts::ARCH {
@@ -21,12 +22,28 @@ pub fn architecture() -> Result<&'static str, Error> {
 }
 
 pub fn privileges() -> Result<(), Error> {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let held = procfs::status_value(&status, "CapEff");
-    let held = held.and_then(|mask| u64::from_str_radix(mask, 16).ok()).unwrap_or(0);
-    let lacking = CAPABILITIES.iter().filter(|(_, bit)| held >> bit & 1 == 0);
-    let lacking: Vec<&str> = lacking.map(|&(name, _)| name).collect();
-    if lacking.is_empty() { Ok(()) } else { Err(Error::Privileges(lacking.join(" and "))) }
+    lacking(&[CAP_SYS_ADMIN, CAP_NET_ADMIN]).map(Error::Privileges).map_or(Ok(()), Err)
+}
+
+/// A failure, if other users' processes cannot be looked into.
+pub(crate) fn discovery() -> Option<FeatureStatus> {
+    let overrides = lacking(&[CAP_DAC_OVERRIDE]).is_none();
+    let needed = &[CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH][..if overrides { 1 } else { 2 }];
+    let detail = format!(
+        "this process lacks {}; grant that. Lost: the TLS libraries, programs' names and older \
+         sockets of other users' processes",
+        lacking(needed)?
+    );
+    Some(FeatureStatus { name: "discovery".to_owned(), available: false, detail })
+}
+
+/// The names of those `capabilities` that this process does not have.
+pub fn lacking(capabilities: &[Capability]) -> Option<String> {
+    let is_lacking =
+        |it: &&Capability| !caps::has_cap(None, CapSet::Effective, **it).unwrap_or(false);
+    let names: Vec<String> =
+        capabilities.iter().filter(is_lacking).map(Capability::to_string).collect();
+    (!names.is_empty()).then(|| names.join(" and "))
 }
 
 /// Where the kernel's types were read from.

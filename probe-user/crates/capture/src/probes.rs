@@ -4,7 +4,7 @@
 use std::{
     fs::{self, File},
     os::{
-        fd::AsRawFd,
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::{fs::MetadataExt, net::UnixDatagram},
     },
 };
@@ -14,17 +14,20 @@ use aya::{
     maps::{CgroupArray, HashMap, Map, MapData, MapError},
     programs::BtfTracePoint,
 };
+use aya_log::EbpfLogger;
 use pathprobe_abi::Settings;
-use pathprobe_model::{FeatureStatus, Status};
+use pathprobe_model::{BootTime, FeatureStatus, Status};
 
 use crate::{
-    Error, Raw, Reader, Scope, TcMode,
+    CostMeter, Error, Raw, Rules, Scope, Tap, TcMode,
     btf::KernelTypes,
     error::{During, describe},
     features::{self, is_available},
     interfaces::Interfaces,
-    preflight, procfs, sweep,
-    tls::{Libraries, Scanner},
+    preflight, procfs,
+    rules::Filter,
+    sweep,
+    tls::{self, Libraries, Scanner},
 };
 
 static OBJECT: &[u8] =
@@ -33,7 +36,7 @@ static OBJECT: &[u8] =
 /// `PROC_PID_INIT_INO`
 const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Options {
     /// A power of two.
     pub ring_bytes: u32,
@@ -43,6 +46,11 @@ pub struct Options {
     pub stdio: Stdio,
     /// Whether to do without uretprobes even where nothing speaks against them.
     pub return_sites: bool,
+    pub rules: Rules,
+    /// For the service: the process that reads the ring, which is kept out of the scope.
+    pub service_pid: Option<u32>,
+    /// Families of probes that are left out for their cost.
+    pub detached: Vec<String>,
 }
 
 /// When pipes and Unix sockets are read, which costs every system call on the host a little.
@@ -62,8 +70,9 @@ pub struct Probes {
     scope: Scope,
     /// The inode of the scope's cgroup.
     cgroup: u64,
-    /// The reader sends the pid of each process that begins a TLS handshake, and is answered with
-    /// the pid and the reason if that process cannot be read.
+    pub(crate) filter: Filter,
+    pub(crate) service_pid: Option<u32>,
+    log: EbpfLogger<&'static dyn log::Log>,
     pub(crate) inquiries: UnixDatagram,
     pids: HashMap<MapData, u32, u8>,
     /// Whether the stdio program is loaded, and not yet attached.
@@ -71,7 +80,7 @@ pub struct Probes {
 }
 
 impl Probes {
-    pub fn attach(scope: Scope, options: &Options) -> Result<(Probes, Reader), Error> {
+    pub fn attach(scope: Scope, options: &Options) -> Result<(Probes, Tap), Error> {
         let is_wanted = |name: &str| {
             !features::ON_DEMAND.contains(&name)
                 && (options.stdio != Stdio::Never || name != features::STDIO)
@@ -83,17 +92,20 @@ impl Probes {
         scope: Scope,
         options: &Options,
         is_wanted: impl Fn(&str) -> bool,
-    ) -> Result<(Probes, Reader), Error> {
+    ) -> Result<(Probes, Tap), Error> {
         let types = KernelTypes::read();
         preflight::architecture()?;
         preflight::privileges()?;
         let types = types?;
-        let mut ebpf = load(&types, options.ring_bytes, scope.pids.is_none())?;
+        let mut ebpf = load(&types, settings(&scope, options)?)?;
+        let filter = Filter::apply(&options.rules, &ebpf, &types)?;
         let (cgroup, inode) = set_cgroup(&mut ebpf, &scope)?;
         let mut statuses = Vec::new();
         for feature in features::ALL.iter().filter(|feature| is_wanted(feature.name)) {
-            let status = feature.attach(&mut ebpf, &types, &cgroup, &statuses);
-            statuses.push(status);
+            statuses.push(match options.detached.iter().any(|name| name == feature.name) {
+                true => feature.detached(),
+                false => feature.attach(&mut ebpf, &types, &cgroup, &statuses),
+            });
         }
         if ![features::SOCKETS, features::TLS].iter().any(|name| is_available(&statuses, name)) {
             let failed = statuses.iter().find(|status| !status.available);
@@ -102,11 +114,8 @@ impl Probes {
             ));
         }
 
-        let (inquiries, asking) = UnixDatagram::pair().during("create a socket pair")?;
-        for end in [&inquiries, &asking] {
-            end.set_nonblocking(true).during("create a socket pair")?;
-        }
-        let reader = Reader::new(&mut ebpf, &statuses, asking)?;
+        statuses.extend(preflight::discovery());
+        let (tap, inquiries) = Tap::new(&ebpf, &statuses, options)?;
         let mut probes = Probes {
             interfaces: is_available(&statuses, features::WIRE)
                 .then(|| Interfaces::new(options.interfaces.clone(), options.tc))
@@ -117,6 +126,9 @@ impl Probes {
             pids: take_map(&mut ebpf, "SCOPE_PIDS")?,
             defers_stdio: is_available(&statuses, features::STDIO),
             features: statuses,
+            log: EbpfLogger::init(&mut ebpf).during("open the kernel programs' log")?,
+            filter,
+            service_pid: options.service_pid,
             ebpf,
             scope,
             cgroup: inode,
@@ -133,8 +145,33 @@ impl Probes {
             probes.add_processes();
         }
         probes.sweep_sockets();
-        Scanner::default().scan(&probes.processes(), |file| probes.consider(file));
-        Ok((probes, reader))
+        Scanner::default().scan(&probes.processes(), |file| probes.consider(file).is_some());
+        Ok((probes, tap))
+    }
+
+    /// Probes the system's TLS libraries before any process in scope has loaded them.
+    pub fn attach_ahead(&mut self) {
+        for file in tls::system_libraries().iter().flat_map(File::open) {
+            if let Some(libraries) = &mut self.libraries {
+                libraries.keep(&mut self.ebpf, &file);
+            }
+        }
+    }
+
+    /// Costs are measured only for the service.
+    pub fn cost_meter(&mut self) -> Result<CostMeter, Error> {
+        CostMeter::new(&mut self.ebpf, self.libraries.is_some())
+    }
+
+    /// Passes on what the kernel programs have logged.
+    pub(crate) fn flush_log(&mut self) {
+        self.log.flush();
+    }
+
+    /// Lets go of the TLS libraries that are no longer in use. All that are must have been
+    /// considered since `since`.
+    pub(crate) fn release_libraries(&mut self, since: BootTime) {
+        self.libraries.iter_mut().for_each(|libraries| libraries.release(since));
     }
 
     pub(crate) fn follow_interfaces(&mut self) {
@@ -173,13 +210,22 @@ impl Probes {
         }
     }
 
-    /// Probes `file`, if it is not probed yet. Returns whether it holds a TLS library that we know.
-    pub(crate) fn consider(&mut self, file: &File) -> bool {
-        self.libraries.as_mut().is_some_and(|libraries| libraries.consider(&mut self.ebpf, file))
+    /// Probes `file`, if it is not probed yet. If it holds a TLS library that we know, returns the
+    /// time from which that has been probed.
+    pub(crate) fn consider(&mut self, file: &File) -> Option<BootTime> {
+        self.libraries.as_mut()?.consider(&mut self.ebpf, file)
     }
 
-    /// For a pid scope the kernel's list is used: it also has orphans, which `/proc` has moved.
     pub(crate) fn processes(&self) -> Vec<u32> {
+        let own = [Some(std::process::id()), self.service_pid];
+        let mut processes = self.enclosed();
+        processes.retain(|&pid| !own.contains(&Some(pid)) && self.filter.admits(pid));
+        processes
+    }
+
+    /// The processes before the rules narrow them. For a pid scope the kernel's list is used: it
+    /// also has orphans, which `/proc` has moved.
+    pub(crate) fn enclosed(&self) -> Vec<u32> {
         match self.scope.pids {
             Some(_) => self.pids.keys().flatten().filter(|&pid| procfs::is_running(pid)).collect(),
             None => self.scope.processes(),
@@ -200,9 +246,34 @@ impl Probes {
 
     /// Adopts the scope's sockets that are not followed yet, and takes a snapshot of the others.
     pub fn sweep_sockets(&mut self) {
-        let processes = self.processes();
+        self.sweep(&self.processes());
+    }
+
+    /// Applies the rules to new cgroups.
+    pub(crate) fn follow_rules(&mut self) {
+        match self.filter.follow_cgroups() {
+            Ok(early) => self.adopt(&early),
+            Err(error) => tracing::warn!("{error}"),
+        }
+    }
+
+    /// Adopts the sockets that these processes had before the rules let them in, such as a
+    /// listener from systemd.
+    pub(crate) fn adopt(&mut self, processes: &[u32]) {
+        let has_sockets = |&pid: &u32| !procfs::socket_inodes(pid).is_empty();
+        let is_admitted = |&pid: &u32| self.filter.narrows_tasks() && self.filter.admits(pid);
+        let found: Vec<u32> =
+            processes.iter().copied().filter(is_admitted).filter(has_sockets).collect();
+        if !found.is_empty() {
+            let mut in_scope = self.enclosed();
+            in_scope.retain(|pid| found.contains(pid) && self.service_pid != Some(*pid));
+            self.sweep(&in_scope);
+        }
+    }
+
+    fn sweep(&mut self, processes: &[u32]) {
         if is_available(&self.features, features::SWEEP)
-            && let Err(error) = sweep::run(&mut self.ebpf, &processes)
+            && let Err(error) = sweep::run(&mut self.ebpf, processes)
         {
             tracing::warn!("{error}");
         }
@@ -240,16 +311,21 @@ fn set_cgroup(ebpf: &mut Ebpf, scope: &Scope) -> Result<(File, u64), Error> {
     Ok((cgroup, inode))
 }
 
-/// Creates the maps. Each program is verified later, by itself.
-pub(crate) fn load(types: &KernelTypes, ring_bytes: u32, by_cgroup: bool) -> Result<Ebpf, Error> {
+fn settings(scope: &Scope, options: &Options) -> Result<Settings, Error> {
     let pid_namespace = procfs::namespace("pid").during("find the pid namespace")?;
-    let settings = Raw(Settings {
-        ring_bytes: ring_bytes.into(),
-        scope_is_cgroup: by_cgroup.into(),
+    Ok(Settings {
+        ring_bytes: options.ring_bytes.into(),
+        scope_is_cgroup: scope.pids.is_none().into(),
         pid_namespace: if pid_namespace == INITIAL_PID_NAMESPACE { 0 } else { pid_namespace },
         net_namespace: procfs::namespace("net").during("find the network namespace")?,
+        rules: options.rules.bits(),
+        service_pid: options.service_pid.unwrap_or(0),
         _pad: 0,
-    });
+    })
+}
+
+/// Creates the maps. Each program is verified later, by itself.
+pub(crate) fn load(types: &KernelTypes, settings: Settings) -> Result<Ebpf, Error> {
     // A refused program is verified again for each size of log that proves too small.
     let is_verbose = log::log_enabled!(log::Level::Debug);
     let log_level = if is_verbose { VerifierLogLevel::DEBUG } else { VerifierLogLevel::STATS };
@@ -257,8 +333,8 @@ pub(crate) fn load(types: &KernelTypes, ring_bytes: u32, by_cgroup: bool) -> Res
         .btf(None)
         .verifier_log_level(log_level)
         .override_global("OFFSETS", types.offsets.as_slice(), true)
-        .override_global("SETTINGS", &settings, true)
-        .map_max_entries("EVENTS", ring_bytes)
+        .override_global("SETTINGS", &Raw(settings), true)
+        .map_max_entries("EVENTS", settings.ring_bytes as u32)
         .load(OBJECT)
         .map_err(|error| Error::Load(describe(&error)))
 }
@@ -269,6 +345,38 @@ where
     M: TryFrom<Map, Error = MapError>,
 {
     ebpf.take_map(name).ok_or(missing(name))?.try_into().during(format!("open the map {name}"))
+}
+
+/// Another handle on a map, which stays in the object.
+pub(crate) fn share_map<M>(ebpf: &Ebpf, name: &str) -> Result<M, Error>
+where
+    M: TryFrom<Map, Error = MapError>,
+{
+    open_map(map_descriptor(ebpf, name)?)
+}
+
+pub(crate) fn open_map<M>(descriptor: OwnedFd) -> Result<M, Error>
+where
+    M: TryFrom<Map, Error = MapError>,
+{
+    MapData::from_fd(descriptor)
+        .and_then(Map::from_map_data)
+        .and_then(M::try_from)
+        .during("open a map")
+}
+
+pub(crate) fn map_descriptor(ebpf: &Ebpf, name: &str) -> Result<OwnedFd, Error> {
+    match ebpf.map(name) {
+        Some(
+            Map::Array(data)
+            | Map::HashMap(data)
+            | Map::LpmTrie(data)
+            | Map::LruHashMap(data)
+            | Map::PerCpuArray(data)
+            | Map::RingBuf(data),
+        ) => data.fd().as_fd().try_clone_to_owned().during(format!("open the map {name}")),
+        _ => Err(missing(name)),
+    }
 }
 
 fn missing(name: &str) -> Error {

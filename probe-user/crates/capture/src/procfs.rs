@@ -73,6 +73,31 @@ pub fn children(pid: u32) -> Vec<u32> {
     lists.flat_map(|list| numbers(&list)).collect()
 }
 
+/// A process's real user.
+pub fn user(pid: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    numbers(status_value(&String::from_utf8_lossy(&status), "Uid")?).first().copied()
+}
+
+/// The name of a process's program, also once that file has been replaced.
+pub fn program_name(pid: u32) -> Option<Vec<u8>> {
+    let path = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
+    let name = path.file_name()?.as_encoded_bytes();
+    Some(name.strip_suffix(b" (deleted)").unwrap_or(name).to_vec())
+}
+
+/// Where in its file the code at one of this process's addresses lies.
+pub fn own_file_offset(address: u64) -> io::Result<u64> {
+    let maps = fs::read("/proc/self/maps")?;
+    let within = |line: &str| {
+        let mut fields = line.split([' ', '-']).map(|field| u64::from_str_radix(field, 16).ok());
+        let (start, end) = (fields.next()??, fields.next()??);
+        let offset = u64::from_str_radix(line.split(' ').nth(2)?, 16).ok()?;
+        (start..end).contains(&address).then(|| address - start + offset)
+    };
+    String::from_utf8_lossy(&maps).lines().find_map(within).ok_or(io::ErrorKind::NotFound.into())
+}
+
 pub fn socket_inodes(pid: u32) -> Vec<u64> {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     let inode = |target: PathBuf| {

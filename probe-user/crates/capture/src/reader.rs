@@ -1,26 +1,19 @@
 //! The unprivileged side: drains the ring, and accounts for what did not get into it.
 
 use std::{
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::net::UnixDatagram,
-    },
+    os::fd::{AsFd, OwnedFd},
     time::Duration,
 };
 
-use aya::{
-    Ebpf,
-    maps::{HashMap, MapData, PerCpuArray, RingBuf},
-};
-use aya_log::EbpfLogger;
+use aya::maps::{Array, HashMap, MapData, PerCpuArray, RingBuf};
 use nix::time::ClockId;
 use pathprobe_abi::{self as abi, LossKey, counter};
-use pathprobe_model::{BootTime, Direction, Event, FeatureStatus, Id, Skip, Status};
+use pathprobe_model::{BootTime, Direction, Event, Id, Skip, Status};
 
 use crate::{
-    Error, Raw,
-    error::During,
-    probes::take_map,
+    Error, Raw, Tap,
+    inquiry::Inquirer,
+    probes::open_map,
     translate::{Translator, direction, stream},
 };
 
@@ -29,7 +22,7 @@ pub struct Reader {
     counters: PerCpuArray<MapData, u64>,
     losses: HashMap<MapData, Raw<LossKey>, u64>,
     skips: HashMap<MapData, u64, Raw<abi::Skip>>,
-    log: EbpfLogger<&'static dyn log::Log>,
+    shedding: Array<MapData, u32>,
     translator: Translator,
     /// The lost bytes whose streams have been told.
     announced_loss: u64,
@@ -49,18 +42,20 @@ pub fn boot_time() -> BootTime {
 }
 
 impl Reader {
-    pub(crate) fn new(
-        ebpf: &mut Ebpf,
-        statuses: &[FeatureStatus],
-        inquiries: UnixDatagram,
-    ) -> Result<Reader, Error> {
+    pub fn new(Tap { descriptors, terms }: Tap) -> Result<Reader, Error> {
+        let mut descriptors = descriptors.into_iter();
+        let mut next =
+            || descriptors.next().ok_or(Error::Load("a map was not passed on".to_owned()));
         Ok(Reader {
-            ring: take_map(ebpf, "EVENTS")?,
-            counters: take_map(ebpf, "COUNTERS")?,
-            losses: take_map(ebpf, "LOSSES")?,
-            log: EbpfLogger::init(ebpf).during("open the kernel programs' log")?,
-            skips: take_map(ebpf, "SKIPS")?,
-            translator: Translator::new(statuses, inquiries)?,
+            ring: open_map(next()?)?,
+            counters: open_map(next()?)?,
+            losses: open_map(next()?)?,
+            skips: open_map(next()?)?,
+            shedding: open_map(next()?)?,
+            translator: Translator::new(
+                terms,
+                Inquirer::new(next()?.into(), next().ok().map(Into::into)),
+            )?,
             announced_loss: 0,
             invalid_records: 0,
         })
@@ -73,9 +68,8 @@ impl Reader {
 
     /// Hands over at most `limit` records.
     pub fn drain(&mut self, limit: usize, mut handle: impl FnMut(Event)) -> Drained {
-        self.log.flush();
-        self.translator.pass_on_answers(&mut handle);
         let time = boot_time();
+        self.translator.inquire(time, &mut handle);
         // Losses are listed first and announced last, after all the bytes that came before them.
         let lost = self.count(counter::LOST_BYTES);
         let losses: Vec<(Raw<LossKey>, u64)> = if lost == self.announced_loss {
@@ -118,10 +112,18 @@ impl Reader {
         };
     }
 
+    /// While this is set, the kernel follows no new connection.
+    pub fn shed_connections(&mut self, is_shedding: bool) {
+        let _ = self.shedding.set(0, u32::from(is_shedding), 0);
+    }
+
     /// Adds what the kernel did not deliver to `status`.
     pub fn report(&self, status: &mut Status) {
         status.skipped_bytes += self.count(counter::SKIPPED_BYTES);
         status.lost_bytes += self.count(counter::LOST_BYTES);
+        status.add_loss("connection_shed", self.count(counter::SHED));
+        status.add_loss("new_cgroup", self.count(counter::UNDECIDED));
+        status.add_loss("attached_late", self.translator.inquirer.late);
         for (reason, count) in [
             ("ring_full", self.count(counter::RING_FULL)),
             ("copy_failed", self.count(counter::COPY_FAILED)),

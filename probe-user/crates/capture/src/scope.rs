@@ -34,11 +34,9 @@ impl Scope {
         Ok(Scope { cgroup: Hierarchy::find()?.mount, pids: None })
     }
 
-    /// A running systemd unit. A name without a type is a service's, as it is for `systemctl`.
+    /// A running systemd unit.
     pub fn unit(name: &str) -> Result<Scope, Error> {
-        let service = format!("{name}.service");
-        let has_type = [".service", ".scope", ".slice"].iter().any(|ending| name.ends_with(ending));
-        let wanted = if has_type { name } else { &service };
+        let wanted = &unit_name(name);
         let mut found = named(|directory| directory == wanted)?;
         // The system's own unit wins over a user's or a container's of the same name.
         let depth = found.iter().map(|path| path.components().count()).min();
@@ -90,6 +88,12 @@ impl Scope {
             None => cgroup::processes(&self.cgroup),
         }
     }
+}
+
+/// A name without a type is a service's, as it is for `systemctl`.
+pub(crate) fn unit_name(name: &str) -> String {
+    let has_type = [".service", ".scope", ".slice"].iter().any(|ending| name.ends_with(ending));
+    if has_type { name.to_owned() } else { format!("{name}.service") }
 }
 
 /// The outermost cgroups whose own names are `wanted`.

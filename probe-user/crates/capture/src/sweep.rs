@@ -19,6 +19,9 @@ pub fn run(ebpf: &mut Ebpf, processes: &[u32]) -> Result<(), Error> {
         return Ok(());
     };
     let mut owners: HashMap<_, u64, u32> = owners.try_into().during(ACTION)?;
+    // Those of the last sweep may have been closed.
+    let earlier: Vec<u64> = owners.keys().flatten().collect();
+    earlier.iter().for_each(|inode| _ = owners.remove(inode));
     let mut namespaces = BTreeMap::new();
     for &pid in processes {
         let inodes = procfs::socket_inodes(pid);

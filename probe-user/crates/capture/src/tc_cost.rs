@@ -7,7 +7,7 @@ use aya::{
     programs::{SchedClassifier, TestRun, TestRunOptions},
 };
 use bytemuck::Zeroable;
-use pathprobe_abi::{Flow, Tuple};
+use pathprobe_abi::{Flow, Settings, Tuple};
 
 use crate::{
     Error, Raw,
@@ -32,7 +32,8 @@ pub struct Costs {
 /// The runner repeats one packet, so ingress takes the path for a duplicate: all the work for a
 /// new segment, and one more count.
 pub fn measure(packets: u32) -> Result<Costs, Error> {
-    let mut ebpf = load(&KernelTypes::read()?, 1 << 20, true)?;
+    let mut ebpf =
+        load(&KernelTypes::read()?, Settings { ring_bytes: 1 << 20, ..Settings::zeroed() })?;
     let mut flows: HashMap<_, u64, Raw<Flow>> = take_map(&mut ebpf, "FLOWS")?;
     let mut ports: Array<_, u64> = take_map(&mut ebpf, "FLOW_PORTS")?;
     for port in 0..=OTHER_TRACKED_FLOWS {

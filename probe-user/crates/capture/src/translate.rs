@@ -2,28 +2,18 @@
 
 use std::{
     net::{IpAddr, Ipv6Addr, SocketAddr},
-    os::unix::net::UnixDatagram,
     time::Duration,
 };
 
 use bytemuck::Pod;
 use pathprobe_abi::{self as abi, cause, closer, kind, protocol, role, source};
 use pathprobe_model::{
-    BootTime, Burst, Chunk, Direction, End, Event, Exec, FeatureStatus, Id, Side, SocketFacts,
-    Source, Span, Stream, Traffic, WireFacts,
+    BootTime, Burst, Chunk, Direction, End, Event, Exec, Id, Side, SocketFacts, Source, Span,
+    Stream, Traffic, WireFacts,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use crate::{
-    Error,
-    cgroup::Hierarchy,
-    features::{self, is_available},
-    origin::Origins,
-    procfs,
-};
-
-/// A process that goes on making handshakes is looked at again this often: it may load a library.
-const INQUIRY_INTERVAL: Duration = Duration::from_secs(5);
+use crate::{Error, Terms, cgroup::Hierarchy, inquiry::Inquirer, origin::Origins, procfs};
 
 pub struct Translator {
     /// The time of the latest chunk or snapshot.
@@ -31,24 +21,18 @@ pub struct Translator {
     /// Processes that an event has described.
     described: FxHashSet<u32>,
     origins: Origins,
-    inquiries: UnixDatagram,
-    /// When each process was last asked about.
-    inquired: FxHashMap<u32, BootTime>,
-    times_unread: bool,
-    times_retransmits: bool,
+    pub inquirer: Inquirer,
+    terms: Terms,
 }
 
 impl Translator {
-    pub fn new(statuses: &[FeatureStatus], inquiries: UnixDatagram) -> Result<Translator, Error> {
-        let has = |name| is_available(statuses, name);
+    pub fn new(terms: Terms, inquirer: Inquirer) -> Result<Translator, Error> {
         Ok(Translator {
             latest: BootTime::default(),
             described: FxHashSet::default(),
             origins: Origins::new(Hierarchy::find()?),
-            inquiries,
-            inquired: FxHashMap::default(),
-            times_unread: has(features::PACKETS) && has(features::READS),
-            times_retransmits: has(features::RETRANSMITS),
+            inquirer,
+            terms,
         })
     }
 
@@ -61,7 +45,9 @@ impl Translator {
                 self.latest = BootTime(head.time);
                 self.describe(head.pid, handle);
                 if head.source == source::HELLO {
-                    self.inquire(head.pid);
+                    if head.offset == 0 && self.described.contains(&head.pid) {
+                        self.inquirer.note_hello(head.pid, self.latest);
+                    }
                     Event::Hello { socket: Id(head.socket), offset: head.offset as usize, data }
                 } else {
                     Event::Chunk(Chunk {
@@ -78,8 +64,12 @@ impl Translator {
             kind::SOCKET => {
                 let snapshot: &abi::Snapshot = head(record)?;
                 self.latest = BootTime(snapshot.time);
-                self.describe(snapshot.pid, handle);
-                Event::Socket(self.socket_facts(snapshot))
+                if snapshot.cause == cause::DISOWNED {
+                    Event::Disowned(Id(snapshot.socket))
+                } else {
+                    self.describe(snapshot.pid, handle);
+                    Event::Socket(self.socket_facts(snapshot))
+                }
             }
             kind::ACTIVITY => {
                 let &abi::Activity { socket, time, burst: raw, .. } = head(record)?;
@@ -102,10 +92,18 @@ impl Translator {
                 self.described.insert(pid);
                 Event::Fork { pid, parent, started: BootTime(started) }
             }
+            kind::EXCLUDED => {
+                let &abi::ProcessChange { pid, .. } = head(record)?;
+                self.inquirer.forget(pid);
+                self.described.remove(&pid);
+                Event::Excluded { pid }
+            }
             kind::EXIT => {
                 let &abi::ProcessChange { pid, time, status, .. } = head(record)?;
-                self.described.remove(&pid);
-                self.inquired.remove(&pid);
+                self.inquirer.forget(pid);
+                if !self.described.remove(&pid) && self.terms.is_narrowed {
+                    return Some(());
+                }
                 Event::Exit { pid, time: BootTime(time), status }
             }
             _ => return None,
@@ -119,32 +117,15 @@ impl Translator {
         if pid == 0 || self.described.contains(&pid) {
             return;
         }
-        if let Some(exec) = procfs::describe(pid) {
+        if let Some(exec) = self.inquirer.describe(pid) {
             self.described.insert(pid);
             handle(Event::Exec(Exec { origin: self.origins.of_process(pid), ..exec }));
         }
     }
 
-    /// Hands over what the privileged side has said of the processes that it was asked about.
-    pub fn pass_on_answers(&self, handle: &mut impl FnMut(Event)) {
-        let mut room = [0; 2048];
-        while let Ok(len) = self.inquiries.recv(&mut room)
-            && let Some((pid, reason)) = room[..len].split_first_chunk()
-        {
-            let reason = &String::from_utf8_lossy(reason);
-            handle(Event::ForeignTls { pid: u32::from_ne_bytes(*pid), reason });
-        }
-    }
-
-    fn inquire(&mut self, pid: u32) {
-        let is_due =
-            self.inquired.get(&pid).is_none_or(|&last| self.latest - last > INQUIRY_INTERVAL);
-        if is_due
-            && self.described.contains(&pid)
-            && self.inquiries.send(&pid.to_ne_bytes()).is_ok()
-        {
-            self.inquired.insert(pid, self.latest);
-        }
+    /// Asks the privileged side what is due, and hands over what it has answered.
+    pub fn inquire(&mut self, now: BootTime, handle: &mut impl FnMut(Event)) {
+        self.inquirer.advance(now, |pid| self.described.contains(&pid), handle);
     }
 
     fn exec(&mut self, record: &[u8]) -> Option<Exec> {
@@ -152,7 +133,7 @@ impl Translator {
         let arguments = record[size_of_val(exec)..].get(..exec.arguments_len as usize)?;
         let abi::ProcessChange { pid, time, started, .. } = exec.change;
         self.described.insert(pid);
-        self.inquired.remove(&pid);
+        self.inquirer.note_start(pid, BootTime(time));
         Some(Exec {
             pid,
             time: Some(BootTime(time)),
@@ -201,11 +182,11 @@ impl Translator {
             burst: burst(snapshot.burst),
             rtt: rtt.map(|eighths| Duration::from_nanos(eighths * 125)),
             spurious_retransmits: known_32(snapshot.spurious),
-            retransmits: known_32(snapshot.retransmits).filter(|_| self.times_retransmits),
+            retransmits: known_32(snapshot.retransmits).filter(|_| self.terms.times_retransmits),
             segments_out: known_32(snapshot.segments_out),
             bytes_acked: known_64(snapshot.bytes_acked),
             bytes_received: known_64(snapshot.bytes_received),
-            unread: self.times_unread.then_some(Duration::from_nanos(snapshot.unread_ns)),
+            unread: self.terms.times_unread.then_some(Duration::from_nanos(snapshot.unread_ns)),
             wire: (wire.packets_in > 0).then_some(WireFacts {
                 jitter_sum_ns: wire.jitter_sum_ns,
                 jitter_samples: wire.jitter_samples,

@@ -8,7 +8,7 @@ use std::{
 
 use pathprobe_model::{
     BootTime, Chunk, Connection, Direction, Event, Id, Incomplete, Observed, Skip, SocketFacts,
-    SocketId, Source, Status, Stream,
+    SocketId, Source, Status, Stream, TcpTotals,
 };
 use rustc_hash::FxHashMap;
 
@@ -52,6 +52,7 @@ pub struct Decoder {
     held: usize,
     /// The latest time that has been seen.
     latest: BootTime,
+    totals: TcpTotals,
 }
 
 impl Decoder {
@@ -68,6 +69,7 @@ impl Decoder {
                 });
             }
             Event::Socket(facts) => self.socket(facts),
+            Event::Disowned(socket) => self.disown(socket),
             Event::Hello { socket, offset, data } => {
                 self.sockets.entry(socket).and_modify(|socket| socket.hello.add(offset, data));
             }
@@ -85,6 +87,7 @@ impl Decoder {
             }
             Event::Exec(exec) => self.processes.exec(exec),
             Event::Fork { pid, parent, started } => self.processes.fork(pid, parent, started),
+            Event::Excluded { pid } => _ = self.processes.exit(pid),
             Event::Exit { pid, time, status } => self.exit(pid, time, status),
             Event::ForeignTls { pid, reason } => {
                 let owners = self.sockets.values().filter_map(|socket| socket.owner.clone());
@@ -163,6 +166,25 @@ impl Decoder {
         let agents = self.processes.all().filter(|running| running.may_be_agent.get());
         let owners = self.sockets.values().filter_map(|socket| socket.owner.as_ref());
         agents.chain(owners).filter_map(|it| it.process.origin.cgroup.as_deref()).collect()
+    }
+
+    /// Those of them whose streams have carried something at `since` or later.
+    pub fn busy_cgroups(&self, since: BootTime) -> BTreeSet<&str> {
+        let busy = self.streams.values().filter(|reading| reading.last_active >= since);
+        let owner = |stream: Stream| self.sockets.get(&stream.socket?)?.owner.as_ref();
+        let processes =
+            busy.filter_map(|reading| reading.process.as_ref().or_else(|| owner(reading.stream)));
+        let agents = processes.filter(|running| running.may_be_agent.get());
+        agents.filter_map(|running| running.process.origin.cgroup.as_deref()).collect()
+    }
+
+    pub fn tcp_totals(&self) -> TcpTotals {
+        self.totals
+    }
+
+    /// Whether nothing would come of time passing alone.
+    pub fn is_at_rest(&self) -> bool {
+        self.draining.is_empty() && self.lingering.is_empty() && self.settling.is_empty()
     }
 
     /// What has been decoded so far, and what could not be.
@@ -351,11 +373,27 @@ impl Decoder {
                 .into_iter()
                 .for_each(|burst| self.settling.add(facts.time, Over::Burst(id, burst)));
         }
+        socket.add_changes(&facts, &mut self.totals);
         socket.update(facts);
         if let Some(early) = self.streams.get_mut(&id).filter(|it| !it.early_requests.is_empty()) {
             self.output.started = std::mem::take(&mut early.early_requests);
             self.collect(id);
         }
+    }
+
+    fn disown(&mut self, id: SocketId) {
+        let Some(socket) = self.take_socket(id) else { return };
+        let readings = socket.streams.iter().filter_map(|stream| self.streams.remove(stream));
+        self.held -= readings.map(|reading| reading.held).sum::<usize>();
+    }
+
+    fn take_socket(&mut self, id: SocketId) -> Option<Socket> {
+        let socket = self.sockets.remove(&id)?;
+        let ends = (socket.facts.local, socket.facts.remote);
+        if self.by_ends.get(&ends) == Some(&id) {
+            self.by_ends.remove(&ends);
+        }
+        Some(socket)
     }
 
     /// A stream with no socket ends with its process.
@@ -391,11 +429,7 @@ impl Decoder {
     }
 
     fn retire(&mut self, id: SocketId, reason: Incomplete, emit: &mut impl FnMut(Decoded)) {
-        let Some(socket) = self.sockets.remove(&id) else { return };
-        let ends = (socket.facts.local, socket.facts.remote);
-        if self.by_ends.get(&ends) == Some(&id) {
-            self.by_ends.remove(&ends);
-        }
+        let Some(socket) = self.take_socket(id) else { return };
         socket.streams.iter().for_each(|&stream| self.remove(stream, reason));
         self.settling.status.connections += 1;
         emit(Decoded::Connection(Box::new(socket.into_connection())));

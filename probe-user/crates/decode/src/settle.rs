@@ -25,7 +25,9 @@ pub const SETTLE: Duration = Duration::from_millis(300);
 const MAX_HELD: Duration = Duration::from_secs(60);
 /// More bytes than this, in one direction, are more than a TLS handshake.
 const MAX_HANDSHAKE: u64 = 16 << 10;
+/// The latest processes that are listed, in all and of one program.
 const MAX_UNREADABLE: usize = 1000;
+const MAX_UNREADABLE_ALIKE: usize = 32;
 const NO_PLAINTEXT: &str = "its TLS connections gave no plaintext: every handshake failed, it ended before its TLS \
     library was probed, or that library is not OpenSSL, BoringSSL with symbols, GnuTLS or Go's; run it under \
     `pathprobe record -- COMMAND`, or send its calls through a local proxy or gateway over plain HTTP";
@@ -121,6 +123,10 @@ impl Settling {
             }
         }
         self.calls.advance(BootTime(now.0.saturating_sub(SETTLE.as_nanos() as u64)), emit);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
     }
 
     /// A better reason has been found for what could not be read of a process.
@@ -256,9 +262,16 @@ impl Settling {
             if pid.is_some() { NO_PLAINTEXT } else { ENCRYPTED_FILE }.to_owned()
         });
         let (entry, listed) = (Unreadable { pid, exe, reason }, &mut self.status.unreadable);
-        if listed.len() < MAX_UNREADABLE && !listed.contains(&entry) {
-            listed.push(entry);
+        if listed.contains(&entry) {
+            return;
         }
+        let is_alike = |other: &Unreadable| other.exe == entry.exe;
+        if listed.iter().filter(|other| is_alike(other)).count() >= MAX_UNREADABLE_ALIKE {
+            listed.remove(listed.iter().position(is_alike).unwrap_or(0));
+        } else if listed.len() >= MAX_UNREADABLE {
+            listed.remove(0);
+        }
+        listed.push(entry);
     }
 }
 

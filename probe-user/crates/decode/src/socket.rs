@@ -3,8 +3,8 @@
 use std::{collections::VecDeque, rc::Rc, time::Duration};
 
 use pathprobe_model::{
-    BootTime, Connection, End, Id, Incomplete, Side, SocketFacts, SocketId, Span, Tcp, Traffic,
-    WireFacts, milliseconds,
+    BootTime, Connection, End, Id, Incomplete, Side, SocketFacts, SocketId, Span, Tcp, TcpTotals,
+    Traffic, WireFacts, milliseconds,
 };
 
 use crate::{hello::Hello, processes::Running, waits::Delays};
@@ -111,6 +111,34 @@ impl Socket {
             holes: Log::default(),
             silences: Log::default(),
             unread: Log::default(),
+        }
+    }
+
+    /// Adds to `totals` what `facts` have that the last ones had not.
+    pub fn add_changes(&self, facts: &SocketFacts, totals: &mut TcpTotals) {
+        totals.resets += u64::from(facts.reset_received) + u64::from(facts.reset_sent);
+        let counts = |facts: &SocketFacts| {
+            let wire = facts.wire.unwrap_or_default();
+            let closed_windows = wire.zero_windows_received.saturating_add(wire.zero_windows_sent);
+            let [sent, again] =
+                [facts.segments_out, facts.retransmits].map(Option::unwrap_or_default);
+            [sent, again, wire.packets_in, wire.inbound_gaps, wire.duplicates, closed_windows]
+        };
+        let TcpTotals {
+            segments_sent,
+            retransmits,
+            packets_received,
+            inbound_gaps,
+            duplicates,
+            zero_windows,
+            ..
+        } = totals;
+        let sums =
+            [segments_sent, retransmits, packets_received, inbound_gaps, duplicates, zero_windows];
+        for (sum, (now, before)) in
+            sums.into_iter().zip(counts(facts).into_iter().zip(counts(&self.facts)))
+        {
+            *sum += u64::from(now.saturating_sub(before)) * u64::from(!self.facts.closed);
         }
     }
 

@@ -16,6 +16,8 @@ pub enum Event<'a> {
         time: BootTime,
     },
     Socket(SocketFacts),
+    /// The socket has turned out to be out of scope. What was seen of it is to be forgotten.
+    Disowned(SocketId),
     /// Part of the TLS record that holds a socket's ClientHello.
     Hello {
         socket: SocketId,
@@ -51,6 +53,10 @@ pub enum Event<'a> {
         pid: u32,
         parent: u32,
         started: BootTime,
+    },
+    /// A process has left the scope, and runs on.
+    Excluded {
+        pid: u32,
     },
     Exit {
         pid: u32,

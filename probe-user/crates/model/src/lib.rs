@@ -13,6 +13,7 @@ mod pathway;
 mod protocols;
 mod run;
 mod saved;
+mod service;
 mod sketch;
 mod step;
 mod surroundings;
@@ -30,10 +31,11 @@ pub use pathway::{Edge, Evidence, Links, Pathway};
 pub use protocols::{A2a, Command, Grpc, Mcp, WebSocket};
 pub use run::{FeatureStatus, Library, Run, Status, Unreadable};
 pub use saved::decode_text;
+pub use service::{Outage, OutageKind, ProbeCost, TcpTotals};
 pub use sketch::{Brief, BriefCall, Sketch, TRIAL_HEADER, Text, TrialPart};
 pub use step::{
     Http, Incomplete, Kind, Llm, Operation, Origin, Outcome, Process, Side, Signs, Step, Tcp,
-    TokenGaps, is_token_limit,
+    TokenGaps, discreet_name, is_token_limit,
 };
 pub use surroundings::{LogLine, Resources, Usage};
 pub use time::{Anchor, BootTime, Span, milliseconds, time_in_words};

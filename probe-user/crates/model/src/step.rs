@@ -45,6 +45,8 @@ pub struct Step {
     /// From W3C trace context.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent_span_id: Option<String>,
     #[serde(default)]
     pub signs: Signs,
 }
@@ -83,10 +85,31 @@ impl Step {
         ids.chain(response).chain(a2a).chain(&self.trace_id).chain(self.keys.values())
     }
 
+    /// Whether it is a call to a model, a tool or another agent.
+    pub fn is_agent_call(&self) -> bool {
+        matches!(self.kind, Kind::Llm | Kind::Mcp | Kind::A2a)
+    }
+
     /// Whether it is a model call that generates, as one for embeddings does not.
     pub fn is_generation(&self) -> bool {
         self.kind == Kind::Llm
             && self.llm.as_ref().is_none_or(|llm| llm.operation != Operation::Embeddings)
+    }
+}
+
+/// An agent's name as it would be with content off. One that was not configured ends in
+/// `/WORDS-HASH`, and the words are from its instructions.
+pub fn discreet_name(agent: &str) -> String {
+    let parts = agent
+        .rsplit_once('/')
+        .and_then(|(service, rest)| Some((service, rest.rsplit_once('-')?.1)));
+    match parts {
+        Some((service, hash))
+            if hash.len() == 6 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) =>
+        {
+            format!("{service}/{hash}")
+        }
+        _ => agent.to_owned(),
     }
 }
 
@@ -123,12 +146,24 @@ pub enum Kind {
     Tcp,
 }
 
+impl Kind {
+    pub fn name(self) -> &'static str {
+        ["llm", "mcp", "a2a", "http", "exec", "tcp"][self as usize]
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Side {
     #[default]
     Client,
     Server,
+}
+
+impl Side {
+    pub fn name(self) -> &'static str {
+        ["client", "server"][self as usize]
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

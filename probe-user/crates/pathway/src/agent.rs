@@ -70,6 +70,10 @@ impl Agents {
         Agents { rules, quote_instructions, families, ..Agents::default() }
     }
 
+    pub fn set_rules(&mut self, rules: Vec<AgentRule>) {
+        self.rules = rules;
+    }
+
     pub fn name(&mut self, step: &Step) -> String {
         let program = step.process.as_ref().map_or("unknown", |process| &process.service);
         let own_name = self.own_name(step);

@@ -20,7 +20,9 @@ pub struct KeyRule {
 }
 
 pub fn note_keys(rules: &[KeyRule], Observed { step, clues }: &mut Observed) {
-    step.trace_id = trace_context(clues).map(|(trace, _)| trace.to_ascii_lowercase());
+    let lower =
+        |(trace, span): (&str, &str)| (trace.to_ascii_lowercase(), span.to_ascii_lowercase());
+    (step.trace_id, step.parent_span_id) = trace_context(clues).map(lower).unzip();
     let bodies = LazyCell::new(|| {
         [&clues.request_text, &clues.response_text]
             .map(|text| serde_json::from_str(text).unwrap_or(Value::Null))

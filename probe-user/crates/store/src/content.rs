@@ -50,13 +50,24 @@ pub fn limit_content(step: &mut Step, limit: usize) {
             *value = text.into();
         }
     }
+    truncation_flags(step).for_each(|flag| *flag |= truncated);
+}
+
+/// Drops content that would have been kept, and marks the step for it. Returns whether it is of a
+/// kind that has any.
+pub fn shed_content(step: &mut Step) -> bool {
+    drop_content(step);
+    truncation_flags(step).map(|flag| *flag = true).count() > 0
+}
+
+fn truncation_flags(step: &mut Step) -> impl Iterator<Item = &mut bool> {
     let flags = [
         step.llm.as_mut().map(|llm| &mut llm.content_truncated),
         step.mcp.as_mut().map(|mcp| &mut mcp.content_truncated),
         step.a2a.as_mut().map(|a2a| &mut a2a.content_truncated),
         step.exec.as_mut().map(|exec| &mut exec.arguments_truncated),
     ];
-    flags.into_iter().flatten().for_each(|flag| *flag |= truncated);
+    flags.into_iter().flatten()
 }
 
 /// Leaves the figures, names and ids, and nothing that was said.

@@ -1,11 +1,17 @@
-//! The store: one SQLite file in a directory that only its owner can read. `schema.sql` is its
-//! format. Whatever is written here must have been through the [`Scrubber`].
+//! The store: one SQLite file in a directory that only its owner can read, and for the service one
+//! group too. `schema.sql` is its format. Whatever is written here must have been through the
+//! [`Scrubber`].
 
 mod cache;
 mod carried;
+mod claim;
 mod content;
+mod feed;
+mod format;
 mod messages;
+mod outages;
 mod read;
+mod retention;
 mod scrub;
 mod sketches;
 mod surroundings;
@@ -13,29 +19,39 @@ mod trials;
 mod write;
 
 use std::{
-    fs::{DirBuilder, File},
+    fs::{self, DirBuilder, File, Permissions},
     io,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, chown},
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
+use jiff::Timestamp;
+use nix::{
+    fcntl::{AT_FDCWD, AtFlags},
+    unistd::{AccessFlags, faccessat},
+};
+use rusqlite::{Connection, OpenFlags, config::DbConfig};
 
 pub use cache::{Cache, Key};
-pub use content::{drop_content, limit_content};
+pub use claim::Claim;
+pub use content::{drop_content, limit_content, shed_content};
+pub use feed::{Feed, Instalment};
 pub use read::Content;
+pub use retention::{Retention, Swept};
 pub use scrub::Scrubber;
 pub use trials::Unfinished;
 pub use write::Batch;
 
 const FILE: &str = "pathprobe.db";
-const FORMAT: u32 = 1;
-/// "PPRB", which tells this file from another program's database.
-const APPLICATION_ID: u32 = 0x5050_5242;
+/// What SQLite adds to that name for each of its files.
+const ENDINGS: [&str; 3] = ["", "-wal", "-shm"];
 /// More than the writer has, so that none is compiled twice.
-const STATEMENTS: usize = 64;
-const CACHE_KIB: i64 = 48 << 10;
+const STATEMENTS: usize = 96;
+/// Room for the index pages that one batch touches.
+const CACHE_BYTES: usize = 48 << 20;
+/// What the write-ahead log is cut back to after a burst.
+const LOG_BYTES: i64 = 16 << 20;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -46,8 +62,16 @@ pub enum Error {
     Open { path: PathBuf, cause: io::Error },
     #[error("{} is not a pathprobe store; name another directory with --store", .0.display())]
     Foreign(PathBuf),
-    #[error("{} has format {found}, and this pathprobe reads up to {FORMAT}; use a newer pathprobe", .path.display())]
-    Newer { path: PathBuf, found: u32 },
+    #[error("{} has format {found}, and this pathprobe reads up to {known}; use a newer pathprobe, or to roll back, put {FILE}.format-{known} in its place", .path.display())]
+    Newer { path: PathBuf, found: u32, known: u32 },
+    #[error("the service is recording into {}, and would have each call a second time; name another store with --store", .0.display())]
+    InService(PathBuf),
+    #[error("another pathprobe is recording into {}; stop it, or name another store with --store", .0.display())]
+    InUse(PathBuf),
+    #[error(
+        "a reader has held the store open for so long that its write-ahead log is at the size limit; end that program"
+    )]
+    Held,
     #[error("no pathway or step has an id that starts with {0:?}; `pathprobe list` shows the ids")]
     UnknownId(String),
     #[error("{prefix:?} is the start of more than one id ({found}); give more of it")]
@@ -75,7 +99,7 @@ impl From<serde_json::Error> for Error {
 fn remedy(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::PermissionDenied => {
-            "; run as the user who owns it, or name another with --store"
+            "; run as its owner or a member of its group, or name another with --store"
         }
         _ => "",
     }
@@ -83,6 +107,7 @@ fn remedy(cause: &io::Error) -> &'static str {
 
 pub struct Store {
     database: Connection,
+    directory: PathBuf,
 }
 
 impl Store {
@@ -92,39 +117,95 @@ impl Store {
         let failed = |cause| Error::Open { path: directory.to_owned(), cause };
         DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(failed)?;
         // SQLite gives its other files this one's mode.
-        File::options().create(true).append(true).mode(0o600).open(&path).map_err(failed)?;
+        match File::options().create_new(true).write(true).mode(0o600).open(&path) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                return Err(failed(error));
+            }
+            made => drop(made),
+        }
+        check_access(&path, AccessFlags::W_OK).map_err(failed)?;
         let mut database = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        is_formatted(&database, &path)?;
+        // A store that is refused is not even tidied.
+        database.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        if format::CURRENT.version_of(&database, &path)? == 0 {
+            database.pragma_update(None, "auto_vacuum", "incremental")?;
+        }
+        database.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         database.pragma_update(None, "journal_mode", "wal")?;
+        database.pragma_update(None, "journal_size_limit", LOG_BYTES)?;
         // Deleted memos hold hashes of content.
         database.pragma_update(None, "secure_delete", true)?;
         database.pragma_update(None, "synchronous", "normal")?;
-        // Room for the index pages that one batch touches.
-        database.pragma_update(None, "cache_size", -CACHE_KIB)?;
-        let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        if !is_formatted(&transaction, &path)? {
-            transaction.execute_batch(include_str!("schema.sql"))?;
-            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-            transaction.pragma_update(None, "user_version", FORMAT)?;
+        database.pragma_update(None, "foreign_keys", false)?;
+        format::CURRENT.upgrade(&mut database, &path)?;
+        let store = Store { database, directory: directory.to_owned() };
+        store.set_cache(CACHE_BYTES).map(|()| store)
+    }
+
+    pub fn exists(directory: &Path) -> bool {
+        directory.join(FILE).try_exists().unwrap_or(true)
+    }
+
+    /// Lets one group read the store, and nobody else but its owner.
+    pub fn share_with(&self, group: u32) -> Result<(), Error> {
+        let files = ENDINGS.map(|ending| (self.file(ending), 0o640));
+        for (path, mode) in files.into_iter().chain([(self.directory.clone(), 0o750)]) {
+            let shared = chown(&path, None, Some(group));
+            let shared =
+                shared.and_then(|()| fs::set_permissions(&path, Permissions::from_mode(mode)));
+            shared.map_err(|cause| Error::Open { path, cause })?;
         }
-        transaction.commit()?;
-        Ok(Store { database })
+        Ok(())
+    }
+
+    pub fn set_cache(&self, bytes: usize) -> Result<(), Error> {
+        Ok(self.database.pragma_update(None, "cache_size", -((bytes >> 10) as i64))?)
+    }
+
+    /// The size of its files.
+    pub fn bytes(&self) -> u64 {
+        ENDINGS.iter().map(|ending| self.file_bytes(ending)).sum()
+    }
+
+    /// The room that is left on its file system.
+    pub fn free_bytes(&self) -> Option<u64> {
+        let found = nix::sys::statvfs::statvfs(&self.directory).ok()?;
+        Some(found.blocks_available() * found.fragment_size())
+    }
+
+    fn file(&self, ending: &str) -> PathBuf {
+        self.directory.join(format!("{FILE}{ending}"))
+    }
+
+    fn file_bytes(&self, ending: &str) -> u64 {
+        fs::metadata(self.file(ending)).map_or(0, |found| found.len())
+    }
+
+    /// For a store that was opened for reading: runs `read` on it as it is now. Until the next call
+    /// it then does not hold the writer's log back.
+    pub fn afresh<T>(&self, read: impl FnOnce(&Store) -> Result<T, Error>) -> Result<T, Error> {
+        if !self.database.is_autocommit() {
+            self.database.execute_batch("COMMIT")?;
+        }
+        let _snapshot = self.database.unchecked_transaction()?;
+        read(self)
     }
 
     /// Opens the store for reading. It shows the store as it is now, while a recording goes on.
     pub fn open(directory: &Path) -> Result<Store, Error> {
         let path = directory.join(FILE);
-        File::open(&path).map_err(|cause| match cause.kind() {
+        check_access(&path, AccessFlags::R_OK).map_err(|cause| match cause.kind() {
             io::ErrorKind::NotFound => Error::Missing(directory.to_owned()),
             _ => Error::Open { path: directory.to_owned(), cause },
         })?;
         let begin = |database: Connection| -> Result<Store, Error> {
             database.execute_batch("BEGIN")?;
-            if is_formatted(&database, &path)? {
-                Ok(Store { database })
-            } else {
-                Err(Error::Missing(directory.to_owned()))
-            }
+            let database = match format::CURRENT.version_of(&database, &path)? {
+                0 => return Err(Error::Missing(directory.to_owned())),
+                found if found == format::CURRENT.version() => database,
+                _ => format::CURRENT.upgraded_copy(&database, &path)?,
+            };
+            Ok(Store { database, directory: directory.to_owned() })
         };
         match begin(connect(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?) {
             // A reader makes files beside the store, which it cannot do on read-only media. With no
@@ -152,17 +233,16 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<Connection, Error> {
     Ok(database)
 }
 
-/// False for an empty database. One that is not ours to touch is an error.
-fn is_formatted(database: &Connection, path: &Path) -> Result<bool, Error> {
-    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
-                 FROM pragma_application_id, pragma_user_version";
-    match database.query_row(query, [], |row| <(u32, u32, u32)>::try_from(row)) {
-        Ok((0, 0, 0)) => Ok(false),
-        Ok((APPLICATION_ID, ..=FORMAT, _)) => Ok(true),
-        Ok((APPLICATION_ID, found, _)) => Err(Error::Newer { path: path.to_owned(), found }),
-        Err(error) if error.sqlite_error_code() != Some(rusqlite::ErrorCode::NotADatabase) => {
-            Err(error.into())
-        }
-        _ => Err(Error::Foreign(path.to_owned())),
-    }
+/// The file is not opened: closing it would drop the locks of this process's other connections.
+fn check_access(path: &Path, access: AccessFlags) -> io::Result<()> {
+    Ok(faccessat(AT_FDCWD, path, access, AtFlags::AT_EACCESS)?)
+}
+
+fn nanoseconds(time: Timestamp) -> i64 {
+    time.as_nanosecond() as i64
+}
+
+fn timestamp(nanoseconds: i64) -> Result<Timestamp, Error> {
+    Timestamp::from_nanosecond(nanoseconds.into())
+        .map_err(|error| Error::Damaged(error.to_string()))
 }

@@ -11,7 +11,7 @@ use pathprobe_model::{
 };
 use rusqlite::params;
 
-use crate::{Error, Store, messages};
+use crate::{Error, Store, messages, timestamp};
 
 /// While its run goes on, a pathway may still get its next step for this long.
 const OPEN_FOR: Duration = Duration::from_secs(600);
@@ -122,7 +122,10 @@ impl Store {
             select.query_row([&root], |row| <(i64, i64, String)>::try_from(row))?;
         let anchor = self.anchor(run, start)?;
         let (steps, runs) = self.steps(&root, content)?;
-        let edges = self.edges(&root)?;
+        // The linker may have known of steps that were deleted, or could not be stored.
+        let (mut edges, ids) =
+            (self.edges(&root)?, HashSet::<Id>::from_iter(steps.iter().map(|it| it.id)));
+        edges.retain(|edge| ids.contains(&edge.from) && ids.contains(&edge.to));
         let mut pathway =
             Pathway { id, run: run as u64, host, anchor, steps, edges, ..Pathway::default() };
         let mut select = self
@@ -138,6 +141,13 @@ impl Store {
         }
         self.surround(&mut pathway, &serde_json::to_string(&runs)?)?;
         Ok(pathway)
+    }
+
+    /// The messages of one model call's request, if they were stored.
+    pub fn input(&self, step: Id) -> Result<Option<Vec<Message>>, Error> {
+        let mut select = self.database.prepare_cached("SELECT input FROM steps WHERE id = ?")?;
+        let last: Option<i64> = select.query_row([step.to_string()], |row| row.get(0))?;
+        last.map(|last| messages::get_list(&self.database, last)).transpose()
     }
 
     /// Calls `visit` with each connection of one run or of all.
@@ -164,9 +174,7 @@ impl Store {
         )?;
         let (boot, wall) =
             select.query_row(params![run, time], |row| <(i64, i64)>::try_from(row))?;
-        let wall = Timestamp::from_nanosecond(wall.into())
-            .map_err(|error| Error::Damaged(error.to_string()))?;
-        Ok(Anchor { boot: BootTime(boot as u64), wall })
+        Ok(Anchor { boot: BootTime(boot as u64), wall: timestamp(wall)? })
     }
 
     /// With the runs that they are from.

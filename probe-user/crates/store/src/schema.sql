@@ -1,8 +1,10 @@
--- Format version 1. Times named *_ns are CLOCK_BOOTTIME nanoseconds, dated through `anchors`.
+-- Format version 1. Times named *_ns are CLOCK_BOOTTIME nanoseconds, dated through `anchors`,
+-- except that `stored_ns` and those of `outages` and `service` are nanoseconds since 1970.
+-- Retention deletes in an order of its own, so references are not enforced.
 -- Ids are 16 hexadecimal digits. A `body` is JSON.
 
 CREATE TABLE runs (
-    id   INTEGER PRIMARY KEY,
+    id   INTEGER PRIMARY KEY AUTOINCREMENT,
     body TEXT NOT NULL
 ) STRICT;
 
@@ -29,18 +31,25 @@ CREATE TABLE turns (
     previous INTEGER REFERENCES turns,
     message  INTEGER NOT NULL REFERENCES messages
 ) STRICT;
+CREATE INDEX turns_by_previous ON turns (previous) WHERE previous IS NOT NULL;
+CREATE INDEX turns_by_message ON turns (message);
 
 -- Steps and edges are appended, never rewritten.
 CREATE TABLE steps (
-    id      TEXT NOT NULL UNIQUE,
-    pathway TEXT NOT NULL REFERENCES pathways,
-    run     INTEGER NOT NULL REFERENCES runs,
-    input   INTEGER REFERENCES turns,
-    output  INTEGER REFERENCES messages,
+    number    INTEGER PRIMARY KEY AUTOINCREMENT,
+    stored_ns INTEGER NOT NULL,
+    id        TEXT NOT NULL UNIQUE,
+    pathway   TEXT NOT NULL REFERENCES pathways,
+    run       INTEGER NOT NULL REFERENCES runs,
+    input     INTEGER REFERENCES turns,
+    output    INTEGER REFERENCES messages,
     -- The request's tool definitions, which are stored once as a message is.
-    defined INTEGER REFERENCES messages,
-    body    TEXT NOT NULL
+    defined   INTEGER REFERENCES messages,
+    body      TEXT NOT NULL
 ) STRICT;
+CREATE INDEX steps_by_input ON steps (input) WHERE input IS NOT NULL;
+CREATE INDEX steps_by_output ON steps (output) WHERE output IS NOT NULL;
+CREATE INDEX steps_by_defined ON steps (defined) WHERE defined IS NOT NULL;
 CREATE INDEX steps_by_pathway ON steps (pathway);
 CREATE INDEX steps_by_run ON steps (run, pathway);
 
@@ -93,28 +102,31 @@ CREATE INDEX pathways_by_root ON pathways (root);
 CREATE INDEX pathways_by_start ON pathways (run, start_ns) WHERE id = root;
 
 CREATE TABLE connections (
-    run  INTEGER NOT NULL REFERENCES runs,
-    body TEXT NOT NULL
+    stored_ns INTEGER NOT NULL,
+    run       INTEGER NOT NULL REFERENCES runs,
+    body      TEXT NOT NULL
 ) STRICT;
 CREATE INDEX connections_by_run ON connections (run);
 
 -- `pid` is null for a line that may concern any process, and `rank` is 0 for one that reports a fault.
 CREATE TABLE logs (
-    run     INTEGER NOT NULL REFERENCES runs,
-    time_ns INTEGER NOT NULL,
-    pid     INTEGER,
-    rank    INTEGER NOT NULL,
-    body    TEXT NOT NULL
+    stored_ns INTEGER NOT NULL,
+    run       INTEGER NOT NULL REFERENCES runs,
+    time_ns   INTEGER NOT NULL,
+    pid       INTEGER,
+    rank      INTEGER NOT NULL,
+    body      TEXT NOT NULL
 ) STRICT;
 CREATE INDEX logs_by_time ON logs (run, time_ns, pid, rank);
 
 CREATE TABLE usage (
-    run     INTEGER NOT NULL REFERENCES runs,
-    cgroup  TEXT NOT NULL,
-    time_ns INTEGER NOT NULL,
-    body    TEXT NOT NULL,
-    PRIMARY KEY (run, cgroup, time_ns)
-) STRICT, WITHOUT ROWID;
+    stored_ns INTEGER NOT NULL,
+    run       INTEGER NOT NULL REFERENCES runs,
+    cgroup    TEXT NOT NULL,
+    time_ns   INTEGER NOT NULL,
+    body      TEXT NOT NULL,
+    UNIQUE (run, cgroup, time_ns)
+) STRICT;
 
 -- Findings that take many pathways to see. `topic` keeps a repeated comparison from adding another.
 CREATE TABLE raised (
@@ -135,3 +147,20 @@ CREATE TABLE trial_plans (
     run  INTEGER PRIMARY KEY REFERENCES runs,
     body TEXT NOT NULL
 ) STRICT;
+
+-- `end_ns` is null while one lasts.
+CREATE TABLE outages (
+    kind     TEXT NOT NULL,
+    start_ns INTEGER NOT NULL,
+    end_ns   INTEGER,
+    detail   TEXT NOT NULL
+) STRICT;
+CREATE INDEX outages_by_end ON outages (end_ns);
+
+-- One row. While the service records, it has stored all that ended before `covered_ns`. Retention has
+-- reached `deleted_ns`.
+CREATE TABLE service (
+    covered_ns INTEGER,
+    deleted_ns INTEGER
+) STRICT;
+INSERT INTO service VALUES (NULL, NULL);

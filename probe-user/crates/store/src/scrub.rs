@@ -92,6 +92,10 @@ impl Scrubber {
         }
     }
 
+    pub fn set_patterns(&mut self, patterns: Vec<Regex>) {
+        self.patterns = patterns;
+    }
+
     pub fn step(&mut self, Observed { step, clues }: &mut Observed) {
         for credential in clues.credentials.drain(..).filter(|value| is_random(value)) {
             self.learned.retain(|known| *known != credential);

@@ -8,6 +8,7 @@ use std::{
     thread,
 };
 
+use jiff::Timestamp;
 use pathprobe_model::{
     Brief, BriefCall, Id, Kind, Message, Operation, Outcome, Sketch, Span, TRIAL_HEADER, Text,
     Traffic, TrialPart, is_token_limit,
@@ -16,7 +17,7 @@ use rusqlite::Row;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use crate::{Error, Store, messages, read::parse_id};
+use crate::{Error, Store, messages, nanoseconds, read::parse_id};
 
 /// Pathways go to the parsing thread this many at a time.
 const BATCH: usize = 256;
@@ -85,8 +86,31 @@ type Batch = Vec<(Sketch, Vec<Stored>)>;
 impl Store {
     /// Calls `visit` with each pathway, in the order of their ids. It runs on a second thread, with
     /// the parsing, while this one reads.
-    pub fn sketches(&self, mut visit: impl FnMut(&Sketch) + Send) -> Result<(), Error> {
+    pub fn sketches(&self, visit: impl FnMut(&Sketch) + Send) -> Result<(), Error> {
         self.database.pragma_update(None, "mmap_size", i64::MAX)?;
+        self.some_sketches("", visit)
+    }
+
+    /// The same for the pathways with a step among the last `count`, stored at `since` or later.
+    pub fn recent_sketches(
+        &self,
+        since: Timestamp,
+        count: u32,
+        visit: impl FnMut(&Sketch) + Send,
+    ) -> Result<(), Error> {
+        let (after, since) = (self.last_step()? - i64::from(count), nanoseconds(since));
+        let recent = format!(
+            "WHERE root IN (SELECT root FROM steps CROSS JOIN pathways ON pathways.id = pathway
+                            WHERE number > {after} AND stored_ns >= {since})"
+        );
+        self.some_sketches(&recent, visit)
+    }
+
+    fn some_sketches(
+        &self,
+        filter: &str,
+        mut visit: impl FnMut(&Sketch) + Send,
+    ) -> Result<(), Error> {
         let aliases: HashMap<String, String> =
             self.all("SELECT name, agent FROM aliases")?.into_iter().collect();
         let (sender, batches) = mpsc::sync_channel::<Batch>(4);
@@ -102,17 +126,17 @@ impl Store {
         };
         thread::scope(|threads| {
             let parser = threads.spawn(parse);
-            let read = self.read_sketches(move |batch| sender.send(batch).is_ok());
+            let read = self.read_sketches(filter, move |batch| sender.send(batch).is_ok());
             parser.join().unwrap_or_else(|panic| resume_unwind(panic)).and(read)
         })
     }
 
     /// It stops when `send` returns false.
-    fn read_sketches(&self, send: impl Fn(Batch) -> bool) -> Result<(), Error> {
-        let mut select = self.database.prepare(
+    fn read_sketches(&self, filter: &str, send: impl Fn(Batch) -> bool) -> Result<(), Error> {
+        let mut select = self.database.prepare(&format!(
             "SELECT root, pathway, pathways.run, start_ns, steps.run, body, input, output, defined
-             FROM pathways CROSS JOIN steps ON steps.pathway = pathways.id ORDER BY root",
-        )?;
+             FROM pathways CROSS JOIN steps ON steps.pathway = pathways.id {filter} ORDER BY root",
+        ))?;
         let (mut rows, mut batch) = (select.query([])?, Batch::new());
         while let Some(row) = rows.next()? {
             let (root, own) = (parse_id(text(row, 0)?)?, parse_id(text(row, 1)?)?);

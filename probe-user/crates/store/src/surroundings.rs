@@ -19,19 +19,25 @@ impl Batch<'_> {
     pub fn add_log(&self, line: &LogLine) -> Result<(), Error> {
         let pid = line.pid.filter(|_| !line.fault.is_some_and(|fault| fault.is_host_wide()));
         let values = params![
+            self.stored,
             self.run,
             line.time.0 as i64,
             pid,
             line.fault.is_none(),
             serde_json::to_string(line)?
         ];
-        self.execute("INSERT INTO logs VALUES (?, ?, ?, ?, ?)", values)
+        self.execute("INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?)", values)
     }
 
     pub fn add_usage(&self, usage: &Usage) -> Result<(), Error> {
-        let values =
-            params![self.run, usage.cgroup, usage.time.0 as i64, serde_json::to_string(usage)?];
-        self.execute("INSERT INTO usage VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", values)
+        let values = params![
+            self.stored,
+            self.run,
+            usage.cgroup,
+            usage.time.0 as i64,
+            serde_json::to_string(usage)?
+        ];
+        self.execute("INSERT INTO usage VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", values)
     }
 }
 

@@ -1,14 +1,16 @@
 //! Appending to the store, a batch at a time.
 
+use jiff::Timestamp;
 use pathprobe_model::{Anchor, Connection, Links, Raised, Run, Step};
-use rusqlite::{Transaction, TransactionBehavior, params};
+use rusqlite::{OptionalExtension, Transaction, TransactionBehavior, params};
 
-use crate::{Error, Store, messages};
+use crate::{Error, Store, messages, nanoseconds};
 
 /// Writes for one run. They are all kept, or none is.
 pub struct Batch<'a> {
     pub(crate) transaction: Transaction<'a>,
     pub(crate) run: i64,
+    pub(crate) stored: i64,
 }
 
 impl Store {
@@ -36,7 +38,7 @@ impl Store {
     pub fn batch(&mut self, run: u64) -> Result<Batch<'_>, Error> {
         let transaction =
             self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        Ok(Batch { transaction, run: run as i64 })
+        Ok(Batch { transaction, run: run as i64, stored: nanoseconds(Timestamp::now()) })
     }
 }
 
@@ -73,8 +75,9 @@ impl Batch<'_> {
             }
         }
         self.execute(
-            "INSERT INTO steps (id, pathway, run, input, output, defined, body) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO steps (stored_ns, id, pathway, run, input, output, defined, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             params![
+                self.stored,
                 step.id.to_string(),
                 pathway,
                 self.run,
@@ -89,18 +92,21 @@ impl Batch<'_> {
 
     pub fn add_links(&self, Links { pathway, merged, edges }: &Links) -> Result<(), Error> {
         let pathway = pathway.to_string();
-        // Another recorder may have merged either since the linker saw it.
+        // Another recorder may have merged either since the linker saw it, and retention may have deleted it.
         let mut root_of =
             self.transaction.prepare_cached("SELECT root FROM pathways WHERE id = ?")?;
         for old in merged {
             let [kept, old] = [&pathway, &old.to_string()]
-                .map(|id| root_of.query_row([id], |row| row.get::<_, String>(0)));
-            let (kept, old) = (kept?, old?);
+                .map(|id| root_of.query_row([id], |row| row.get::<_, String>(0)).optional());
+            let Some((kept, old)) = kept?.zip(old?) else { continue };
             self.execute(
                 "UPDATE pathways SET (run, start_ns) = (SELECT min(run), min(start_ns) FROM pathways WHERE id IN (?1, ?2)) WHERE id = ?1",
                 [&kept, &old],
             )?;
             self.execute("UPDATE pathways SET root = ? WHERE root = ?", [&kept, &old])?;
+        }
+        if edges.is_empty() || !root_of.exists([&pathway])? {
+            return Ok(());
         }
         edges.iter().try_for_each(|edge| {
             self.execute(
@@ -112,12 +118,15 @@ impl Batch<'_> {
 
     pub fn add_connection(&self, connection: &Connection) -> Result<(), Error> {
         let body = serde_json::to_string(connection)?;
-        self.execute("INSERT INTO connections (run, body) VALUES (?, ?)", params![self.run, body])
+        self.execute(
+            "INSERT INTO connections VALUES (?, ?, ?)",
+            params![self.stored, self.run, body],
+        )
     }
 
     pub fn add_anchor(&self, anchor: Anchor) -> Result<(), Error> {
         self.execute(
-            "INSERT INTO anchors (run, boot_ns, wall_ns) VALUES (?, ?, ?)",
+            "INSERT INTO anchors (run, boot_ns, wall_ns) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
             params![self.run, anchor.boot.0 as i64, anchor.wall.as_nanosecond() as i64],
         )
     }

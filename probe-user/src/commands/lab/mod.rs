@@ -20,7 +20,7 @@ use serde_json::json;
 
 use self::{endpoint::Server, journal::Steps};
 use crate::{
-    cli::{Content, Format, Runs, WrongCall},
+    cli::{Format, Runs, WrongCall},
     config::Config,
     location::Location,
     terminal::{self, count, tell},
@@ -84,7 +84,7 @@ pub fn trial(
     invoker: Option<&Invoker>,
 ) -> Result<()> {
     let server = Server::new(&options.endpoint, options.key_env.as_deref())?;
-    if config.content == Content::None {
+    if !config.keeps_content() {
         return Err(WrongCall::error(
             "a trial stores its answers, and the config sets content = \"none\"",
         ));

@@ -5,6 +5,7 @@ mod agents;
 mod import;
 mod mcp;
 mod providers;
+mod service;
 mod stacks;
 mod transports;
 mod unreadable;

@@ -5,12 +5,11 @@ use std::{
     io::{self, ErrorKind, Read, Seek, SeekFrom},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use super::{MAX_LINE, Outlet};
 
-const POLL: Duration = Duration::from_millis(50);
+const POLL_MS: u8 = 50;
 
 pub fn follow(path: PathBuf, mut outlet: Outlet) -> io::Result<()> {
     let mut file = match open(&path) {
@@ -40,8 +39,8 @@ pub fn follow(path: PathBuf, mut outlet: Outlet) -> io::Result<()> {
             }
             if is_stale && let Ok(new) = open(&path) {
                 (file, partial) = (Some(new), Vec::new());
-            } else {
-                std::thread::sleep(POLL);
+            } else if !outlet.wait(None, POLL_MS) {
+                return;
             }
         }
     })
@@ -74,7 +73,7 @@ mod tests {
         let path = directory.path().join("app.log");
         fs::write(&path, "before\n").unwrap();
         let files = vec![path.clone(), directory.path().to_owned()];
-        let logs = Logs::follow(&LogSources { kernel: false, journal: false, files });
+        let logs = Logs::follow(LogSources { kernel: None, journal: false, files }).unwrap();
         assert_eq!(logs.features.iter().map(|it| it.available).collect::<Vec<_>>(), [true, false]);
         let append = |bytes: &[u8]| {
             fs::File::options()

@@ -4,21 +4,33 @@
 use std::{
     fs::File,
     io::{self, ErrorKind, Read, Seek, SeekFrom},
+    os::fd::AsFd,
 };
 
+use caps::Capability;
+use nix::poll::PollTimeout;
 use pathprobe_model::LogLine;
 
 use super::Outlet;
+use crate::preflight;
 
 /// What stands before the pid in the lines that are about a process.
 const BEFORE_PID: [&str; 3] = ["Killed process ", "pid=", "["];
 
-pub fn follow(mut outlet: Outlet) -> io::Result<()> {
-    let mut log = File::open("/dev/kmsg")?;
+pub fn open() -> io::Result<File> {
+    File::open("/dev/kmsg").map_err(|error| match preflight::lacking(&[Capability::CAP_SYSLOG]) {
+        Some(name) => {
+            io::Error::other(format!("{error}, and this process lacks {name}; grant that"))
+        }
+        None => error,
+    })
+}
+
+pub fn follow(mut log: File, mut outlet: Outlet) -> io::Result<()> {
     log.seek(SeekFrom::End(0))?;
     super::spawn(move || {
         let mut record = vec![0; 8192];
-        loop {
+        while outlet.wait(Some(log.as_fd()), PollTimeout::NONE) {
             match log.read(&mut record) {
                 // The kernel has overwritten records that were not read yet.
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => outlet.lose(),

@@ -6,6 +6,9 @@ mod kernel;
 mod meter;
 
 use std::{
+    fs::File,
+    io::{self, PipeReader, PipeWriter},
+    os::fd::{AsFd, BorrowedFd},
     path::PathBuf,
     process::Child,
     sync::{
@@ -16,9 +19,10 @@ use std::{
     time::Duration,
 };
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use pathprobe_model::{BootTime, FeatureStatus, LogLine};
 
-pub use meter::Meter;
+pub use self::{kernel::open as open_kernel_log, meter::Meter};
 
 const QUEUE: usize = 8192;
 /// The rest of a longer line is left out.
@@ -26,19 +30,20 @@ const MAX_LINE: usize = 64 << 10;
 /// Of each file, and of the journal and the kernel's log.
 const LINES_PER_SECOND: u32 = 5000;
 
-#[derive(Clone, Debug)]
 pub struct LogSources {
-    pub kernel: bool,
+    /// From [`open_kernel_log`], which takes privileges.
+    pub kernel: Option<io::Result<File>>,
     pub journal: bool,
     pub files: Vec<PathBuf>,
 }
 
 /// Lines from now on, whoever they are about. Each source is read by a thread of its own, which
-/// ends at its first line after this is dropped.
+/// ends when this is dropped.
 pub struct Logs {
     lines: Receiver<LogLine>,
     dropped: Arc<AtomicU64>,
     journal: Option<Child>,
+    _running: PipeWriter,
     pub features: Vec<FeatureStatus>,
 }
 
@@ -49,20 +54,19 @@ struct Outlet {
     dropped: Arc<AtomicU64>,
     /// When the current second began, and its lines so far.
     second: (BootTime, u32),
+    stop: Arc<PipeReader>,
 }
 
 impl Logs {
-    pub fn follow(sources: &LogSources) -> Logs {
+    pub fn follow(sources: LogSources) -> io::Result<Logs> {
         let ((sender, lines), dropped) = (mpsc::sync_channel(QUEUE), Arc::default());
-        let outlet =
-            Outlet { lines: sender, dropped: Arc::clone(&dropped), second: Default::default() };
-        let mut logs = Logs { lines, dropped, journal: None, features: Vec::new() };
-        if sources.kernel {
-            logs.note(
-                "kernel_log",
-                kernel::follow(outlet.clone()),
-                "OOM kills and hardware faults are not seen",
-            );
+        let (stop, _running) = io::pipe()?;
+        let (second, stop) = (Default::default(), Arc::new(stop));
+        let outlet = Outlet { lines: sender, dropped: Arc::clone(&dropped), second, stop };
+        let mut logs = Logs { lines, dropped, journal: None, _running, features: Vec::new() };
+        if let Some(log) = sources.kernel {
+            let started = log.and_then(|log| kernel::follow(log, outlet.clone()));
+            logs.note("kernel_log", started, "OOM kills and hardware faults are not seen");
         }
         if sources.journal && journal::is_running() {
             let started = journal::follow(outlet.clone()).map(|child| logs.journal = Some(child));
@@ -76,7 +80,7 @@ impl Logs {
                 "its lines are not joined to pathways",
             );
         }
-        logs
+        Ok(logs)
     }
 
     pub fn take(&self) -> impl Iterator<Item = LogLine> {
@@ -88,7 +92,7 @@ impl Logs {
         self.dropped.load(Ordering::Relaxed)
     }
 
-    fn note(&mut self, name: &str, started: std::io::Result<()>, cost: &str) {
+    fn note(&mut self, name: &str, started: io::Result<()>, cost: &str) {
         let detail = started
             .as_ref()
             .map_or_else(|error| format!("{error}; {cost}"), |()| "followed".to_owned());
@@ -128,6 +132,15 @@ impl Outlet {
         !matches!(sent, Err(TrySendError::Disconnected(_)))
     }
 
+    /// Waits for `source`, or for `timeout`. False once nobody is listening.
+    fn wait(&self, source: Option<BorrowedFd>, timeout: impl Into<PollTimeout>) -> bool {
+        let stop = self.stop.as_fd();
+        let mut sources =
+            [stop, source.unwrap_or(stop)].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let _ = poll(&mut sources, timeout);
+        sources[0].any() != Some(true)
+    }
+
     fn lose(&self) {
         self.dropped.fetch_add(1, Ordering::Relaxed);
     }
@@ -147,6 +160,6 @@ fn line(source: &str, text: &[u8]) -> LogLine {
     }
 }
 
-fn spawn(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     std::thread::Builder::new().name("log".to_owned()).spawn(work).map(drop)
 }

@@ -12,10 +12,12 @@ mod site;
 mod trace;
 
 use std::{
-    collections::HashSet,
-    fs::File,
+    collections::{BTreeSet, HashSet, VecDeque},
+    fs::{self, File},
     num::NonZeroUsize,
     os::unix::fs::{FileExt, MetadataExt},
+    path::PathBuf,
+    time::Duration,
 };
 
 use aya::{
@@ -27,25 +29,33 @@ use aya::{
     },
 };
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
-use pathprobe_abi::{MAX_TLS_SITES, SHARED_SITE, TlsSite};
-use pathprobe_model::Library;
+use pathprobe_abi::{MAX_TLS_SITES, SHARED_SITE, STEPPED_SITE, TlsSite};
+use pathprobe_model::{BootTime, Library};
 
 pub use self::{plan::inspect, scanner::Scanner};
 use self::{
     plan::{Plan, path_of},
     site::{Returns, Site},
 };
-use crate::{Error, Raw, error::describe, features, probes::take_map};
+use crate::{Error, Raw, boot_time, error::describe, features, probes::take_map};
 
 /// Past this many files the memory of those without a TLS library is cleared.
 const MAX_REMEMBERED_FILES: usize = 100_000;
+/// How long a library that nothing in scope has loaded stays probed.
+const MAX_UNUSED: Duration = Duration::from_secs(24 * 3600);
+const DIRECTORIES: [&str; 4] =
+    ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/lib"];
+const MAX_VIEWS: usize = 1024;
 const BREAKPOINT: u8 = 0xcc;
 
 pub struct Libraries {
     sites: Array<MapData, Raw<TlsSite>>,
-    next_site: u32,
+    /// Indexes into `sites`. The one that has been free for longest is first.
+    free_sites: VecDeque<u32>,
     found: Vec<Found>,
     others: HashSet<Version>,
+    /// Devices and inodes.
+    kept: Vec<(u64, u64)>,
     /// Why no uretprobe is used, if none is.
     pub avoids_uretprobes: Option<String>,
 }
@@ -57,6 +67,9 @@ struct Found {
     library: Library,
     sites: Vec<(u32, Site)>,
     links: Vec<UProbeLink>,
+    probed: BootTime,
+    /// When a process in scope was last seen to have it.
+    used: BootTime,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -65,6 +78,18 @@ struct Version {
     file: (u64, u64),
     /// The size, and the time of the last write.
     contents: (u64, i64, i64),
+}
+
+/// The TLS libraries in the system's directories.
+pub fn system_libraries() -> BTreeSet<PathBuf> {
+    let entries = DIRECTORIES.iter().flat_map(fs::read_dir).flatten().flatten();
+    let libraries = entries.filter(|entry| {
+        let name = entry.file_name();
+        ["libssl.so.", "libgnutls.so."]
+            .iter()
+            .any(|start| name.to_string_lossy().starts_with(start))
+    });
+    libraries.flat_map(|entry| fs::canonicalize(entry.path())).collect()
 }
 
 impl Libraries {
@@ -76,9 +101,10 @@ impl Libraries {
         };
         Ok(Libraries {
             sites: take_map(ebpf, "TLS_SITES")?,
-            next_site: 0,
+            free_sites: (0..MAX_TLS_SITES).collect(),
             found: Vec::new(),
             others: HashSet::new(),
+            kept: Vec::new(),
             avoids_uretprobes: why.map(str::to_owned),
         })
     }
@@ -87,21 +113,60 @@ impl Libraries {
         self.found.iter().map(|found| found.library.clone()).collect()
     }
 
-    /// Probes `file`, if it is not probed yet. Returns whether it holds a TLS library that we know.
-    pub fn consider(&mut self, ebpf: &mut Ebpf, file: &File) -> bool {
-        let Ok(metadata) = file.metadata() else { return false };
+    /// Probes `file` until it is deleted, whether or not it is in use.
+    pub fn keep(&mut self, ebpf: &mut Ebpf, file: &File) {
+        if self.consider(ebpf, file).is_some() {
+            self.kept.extend(file.metadata().map(|metadata| (metadata.dev(), metadata.ino())));
+        }
+    }
+
+    /// Of those not used since `since`, lets go of the ones that are deleted or long unused, and of
+    /// all if probe sites are running short. An open file keeps its room on the disk.
+    pub fn release(&mut self, since: BootTime) {
+        let is_short = self.free_sites.len() < MAX_TLS_SITES as usize / 4;
+        let is_stale = |found: &mut Found| {
+            let is_deleted = found.file.metadata().map_or(true, |it| it.nlink() == 0);
+            let is_idle = is_short || since - found.used > MAX_UNUSED;
+            found.used < since
+                && (is_deleted || (is_idle && !self.kept.contains(&found.versions[0].file)))
+        };
+        let stale: Vec<Found> = self.found.extract_if(.., is_stale).collect();
+        stale.into_iter().for_each(|found| self.free(found.links, found.sites));
+    }
+
+    fn free(&mut self, links: Vec<UProbeLink>, sites: Vec<(u32, Site)>) {
+        drop(links);
+        for (index, site) in sites {
+            let _ = self.sites.set(index, Raw(TlsSite { armed: 0, ..site.reading }), 0);
+            self.free_sites.push_back(index);
+        }
+    }
+
+    /// Probes `file`, if it is not probed yet. If it holds a TLS library that we know, returns the
+    /// time from which that has been probed.
+    pub fn consider(&mut self, ebpf: &mut Ebpf, file: &File) -> Option<BootTime> {
+        let metadata = file.metadata().ok()?;
         let version = Version {
             file: (metadata.dev(), metadata.ino()),
             contents: (metadata.len(), metadata.mtime(), metadata.mtime_nsec()),
         };
         if self.others.contains(&version) {
-            return false;
+            return None;
         }
-        if self.found.iter_mut().any(|found| found.is(version, file)) {
-            return true;
+        let mut probed = None;
+        for found in &mut self.found {
+            if found.is(version, file) {
+                (found.used, probed) = (boot_time(), probed.max(Some(found.probed)));
+            }
+        }
+        if probed.is_some() {
+            return probed;
         }
         // In a file that was rewritten in place, the old offsets are no longer instructions.
-        self.found.retain(|found| found.versions.iter().all(|known| known.file != version.file));
+        let is_rewritten =
+            |found: &mut Found| found.versions.iter().any(|it| it.file == version.file);
+        let rewritten: Vec<Found> = self.found.extract_if(.., is_rewritten).collect();
+        rewritten.into_iter().for_each(|found| self.free(found.links, found.sites));
         let returns =
             self.avoids_uretprobes.as_ref().map_or(Returns::Uretprobe, |_| Returns::Sites);
         let plan = Plan::of(file, returns);
@@ -115,12 +180,12 @@ impl Libraries {
                 self.others.clear();
             }
             self.others.insert(version);
-            return false;
+            return None;
         }
         for (library, sites) in plan.stacks {
-            self.probe(ebpf, file, vec![version], library, sites, Vec::new());
+            self.probe(ebpf, file, vec![version], library, sites, &[]);
         }
-        true
+        Some(boot_time())
     }
 
     fn move_to_return_sites(&mut self, ebpf: &mut Ebpf) {
@@ -130,8 +195,10 @@ impl Libraries {
             let mut stacks = Plan::of(&found.file, Returns::Sites).stacks.into_iter();
             if let Some((library, sites)) = stacks.find(|(new, _)| new.stack == found.library.stack)
             {
-                self.probe(ebpf, &found.file, found.versions, library, sites, found.sites);
+                self.probe(ebpf, &found.file, found.versions, library, sites, &found.sites);
+                self.found.last_mut().into_iter().for_each(|new| new.probed = found.probed);
             }
+            self.free(found.links, found.sites);
         }
     }
 
@@ -143,13 +210,17 @@ impl Libraries {
         versions: Vec<Version>,
         mut library: Library,
         sites: Vec<Site>,
-        replaced: Vec<(u32, Site)>,
+        replaced: &[(u32, Site)],
     ) {
         // Holding the file keeps its inode's number from being reused.
         let Ok(file) = file.try_clone() else { return };
-        let sites: Vec<(u32, Site)> = (self.next_site..).zip(sites).collect();
-        let attached = self.attach(ebpf, &file, &sites).and_then(|links| {
-            for (armed, sites) in [(0, &replaced), (1, &sites)] {
+        let count = Some(sites.len()).filter(|&count| count <= self.free_sites.len());
+        if count.is_none() {
+            library.problem = Some(format!("all {MAX_TLS_SITES} probe sites are in use"));
+        }
+        let sites: Vec<_> = self.free_sites.drain(..count.unwrap_or(0)).zip(sites).collect();
+        let attached = Libraries::attach(ebpf, &file, &sites).and_then(|links| {
+            for (armed, sites) in [(0, replaced), (1, &sites)] {
                 for (index, site) in sites {
                     self.sites.set(*index, Raw(TlsSite { armed, ..site.reading }), 0)?;
                 }
@@ -164,19 +235,15 @@ impl Libraries {
             Some(problem) => tracing::warn!("cannot probe {:?}: {problem}", library.path),
             None => tracing::debug!("probing {:?}", library.path),
         }
-        self.found.push(Found { versions, file, library, sites, links });
+        let now = boot_time();
+        self.found.push(Found { versions, file, library, sites, links, probed: now, used: now });
     }
 
     fn attach(
-        &mut self,
         ebpf: &mut Ebpf,
         file: &File,
         sites: &[(u32, Site)],
     ) -> Result<Vec<UProbeLink>, Box<dyn std::error::Error>> {
-        if self.next_site + sites.len() as u32 > MAX_TLS_SITES {
-            return Err(format!("all {MAX_TLS_SITES} probe sites are in use").into());
-        }
-        self.next_site += sites.len() as u32;
         let mut links = Vec::new();
         for (index, site) in sites {
             for point in &site.points {
@@ -185,7 +252,9 @@ impl Libraries {
                 if program.fd().is_err() {
                     program.load()?;
                 }
-                let cookie = Some(if point.shared { SHARED_SITE } else { *index }.into());
+                let site = u64::from(if point.shared { SHARED_SITE } else { *index });
+                let is_stepped = !point.emulated && point.program != site::URETPROBE;
+                let cookie = Some(if is_stepped { site | STEPPED_SITE } else { site });
                 let point = UProbeAttachPoint { location: point.offset.into(), cookie };
                 // A probe on one process would not follow its forks. The programs test the scope.
                 let link = program.attach(point, path_of(file), UProbeScope::AllProcesses)?;
@@ -209,6 +278,10 @@ impl Found {
             (version.file.1 as u32, version.contents) == (first.file.1 as u32, first.contents);
         let point = self.sites.iter().flat_map(|(_, site)| &site.points).next();
         let is_same = looks_alike && point.is_none_or(|point| has_breakpoint(file, point.offset));
+        // Each container that has come and gone has left one.
+        if is_same && self.versions.len() >= MAX_VIEWS {
+            self.versions.remove(1);
+        }
         self.versions.extend(is_same.then_some(version));
         is_same
     }

@@ -34,6 +34,23 @@ impl Scanner {
         self.seen = mapped;
     }
 
+    /// Makes the next scan show every file.
+    pub fn forget(&mut self) {
+        self.seen.clear();
+    }
+
+    /// Calls `probe` with each file that is new in one process.
+    pub fn glance(&mut self, pid: u32, mut probe: impl FnMut(&File) -> bool) {
+        for mapping in procfs::code_mappings(pid) {
+            if !self.seen.contains(&mapping.identity)
+                && let Some(file) = open(&mapping)
+            {
+                probe(&file);
+                self.seen.insert(mapping.identity);
+            }
+        }
+    }
+
     /// Looks at once at a process that has begun a TLS handshake. Returns why it cannot be read, if
     /// it has a TLS library that `probe` does not know.
     pub fn examine(&mut self, pid: u32, mut probe: impl FnMut(&File) -> bool) -> Option<String> {

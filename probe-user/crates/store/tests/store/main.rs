@@ -1,5 +1,7 @@
 //! What is written comes back, once, and without its secrets.
 
+mod growth;
+
 use std::{fs, path::Path};
 
 use jiff::Timestamp;

@@ -1,0 +1,28 @@
+//! `pathprobe run`, which is two processes.
+//!
+//! - The `keeper` has the privileges. It attaches the probes, and parses no traffic.
+//! - The `worker` has none. It reads the ring, stores, serves and exports, on the keeper's orders.
+//!
+//! Whatever changes the probes, be it a pause, a new scope or the overhead budget, detaches them all
+//! and attaches afresh. So no stream goes on with bytes silently missing: each such time is an
+//! outage, and each attachment is a run.
+
+mod account;
+mod budget;
+mod channel;
+pub mod control;
+pub mod keeper;
+mod logbook;
+mod source;
+pub mod worker;
+
+pub use self::source::Source;
+
+/// Gives the system back what the allocator holds unused.
+pub fn trim_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
