@@ -84,12 +84,13 @@ pub fn run() -> Result<()> {
     };
     channel.send(&Ok::<_, String>(Path::new(PAUSED).exists()), &[control])?;
     worker.events.add(&channel.0, EpollEvent::new(EpollFlags::EPOLLIN, ORDERS))?;
-    worker.serve(&mut channel);
+    // A dying keeper's probes may go long before its channel does.
+    let last_heard = worker.serve(&mut channel);
     if worker.recording.is_some() {
         worker.stop(
             OutageKind::Killed,
             "the process that held the probes was killed".to_owned(),
-            Timestamp::now(),
+            last_heard,
         );
     }
     Ok(())
@@ -137,9 +138,9 @@ impl Worker {
         Ok((worker, control::listen().context("cannot make the control socket")?.into()))
     }
 
-    /// Runs until the keeper has gone.
-    fn serve(&mut self, channel: &mut Channel) {
-        let mut next_trim = Some(Instant::now());
+    /// Runs until the keeper has gone. Returns the time of its last order.
+    fn serve(&mut self, channel: &mut Channel) -> Timestamp {
+        let (mut next_trim, mut last_heard) = (Some(Instant::now()), Timestamp::now());
         loop {
             self.metrics.health.beat();
             let timeout = match &mut self.recording {
@@ -159,11 +160,12 @@ impl Worker {
             let mut ready = [EpollEvent::empty(); 2];
             let count = self.events.wait(&mut ready, timeout).unwrap_or(0);
             if ready[..count].iter().any(|event| event.data() == ORDERS) {
-                let Ok((order, descriptors)) = channel.order() else { return };
+                let Ok((order, descriptors)) = channel.order() else { return last_heard };
+                last_heard = Timestamp::now();
                 let answer =
                     self.obey(order, descriptors).map(|()| false).map_err(|it| format!("{it:#}"));
                 if channel.send(&answer, &[]).is_err() {
-                    return;
+                    return last_heard;
                 }
             }
         }

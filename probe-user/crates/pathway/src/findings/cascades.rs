@@ -17,6 +17,8 @@ const FAILURES: &[Fault] = &[FailedRetrieval, ToolError, ApiError, RateLimit, Ti
 const LOSS: &[Fault] = &[InboundLoss, Retransmits];
 /// How far a log line's time may be from that of what it reports.
 const LOG_LAG: Duration = Duration::from_secs(1);
+/// A dying process closes its sockets only after it has dumped core and given back its memory.
+const DYING: Duration = Duration::from_secs(30);
 
 struct Chains<'a> {
     shape: &'a Shape<'a>,
@@ -202,7 +204,8 @@ impl Chains<'_> {
                     if is_its_process
                         && was_cut
                         && finding.kind != Stall
-                        && moment.contains(step.span.end) =>
+                        && moment.overlaps(step.span)
+                        && step.span.end <= time + DYING =>
                 {
                     self.add(
                         cause,

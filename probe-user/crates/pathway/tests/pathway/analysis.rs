@@ -241,6 +241,12 @@ fn a_log_line_is_a_cause_only_for_the_process_that_it_names() {
         with_logs(vec![line(990, Some(8), &format!("{killed} 8"))]),
         ["oom_kill ~ api_error"]
     );
+    // A large process takes seconds to go.
+    let slow = with(step.clone(), |it| {
+        it.step.span.end = it.step.span.end + std::time::Duration::from_secs(5)
+    });
+    let logs = vec![line(990, Some(7), &format!("{killed} 7"))];
+    assert_eq!(chains(&analyse(&Pathway { logs, ..pathway([slow]) })), ["oom_kill > api_error"]);
     let cuda = line(600, Some(7), "CUDA error: an illegal memory access");
     let during = ["gpu_xid ~ api_error", "cuda_error ~ api_error"];
     assert_eq!(

@@ -189,7 +189,7 @@ fn under_overload_content_goes_first_and_connections_last() -> Result<()> {
     let (_server, cgroup) = (sandbox.model_server()?, Cgroup::new(&sandbox)?);
     let mut service = sandbox.service(&cgroup, "content = 'full'\nlimits.ring = '1 MiB'", &[])?;
     let (load, worker) = (
-        service.start("service.py steady 0.002 12 10000")?,
+        service.start("service.py steady 0.002 12 100000")?,
         Pid::from_raw(service.worker()? as i32),
     );
     // The worker gets a small part of the time that it needs.
@@ -200,8 +200,8 @@ fn under_overload_content_goes_first_and_connections_last() -> Result<()> {
         sleep(Duration::from_millis(100));
         Ok((service.metric(r#"losses_total reason="connection_shed""#)? > 0.0).then_some(()))
     })?;
-    service.program.until_logged("no longer overloaded")?;
     load.finish()?.succeeded()?;
+    service.program.until_logged("no longer overloaded")?;
     service.run("service.py ask whole")?;
 
     let recording = service.stop()?;
