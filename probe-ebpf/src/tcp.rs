@@ -37,6 +37,7 @@ fn tcp_state(ctx: BtfTracePointContext) -> i32 {
     metered(probe::SOCKETS, || {
         let sock = Object(ctx.arg(0));
         let (old, new): (u32, u32) = (ctx.arg(1), ctx.arg(2));
+        #[expect(clippy::collapsible_match, reason = "a guard should have no effects")]
         match new {
             BPF_TCP_LISTEN if scope::holds_current_task() && kernel::is_tcp(sock) => {
                 socket::mark_listener(sock, scope::current_pid());
