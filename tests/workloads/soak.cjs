@@ -1,6 +1,6 @@
 // Many slow streams at once, in conversations of three turns, beside short-lived processes.
 "use strict";
-const { spawn } = require("node:child_process");
+const { fork, spawn } = require("node:child_process");
 const { randomBytes } = require("node:crypto");
 const fs = require("node:fs");
 const https = require("node:https");
@@ -9,6 +9,7 @@ const readline = require("node:readline");
 const { setTimeout: sleep } = require("node:timers/promises");
 const tls = require("node:tls");
 
+const URL = "https://127.0.0.1:8443/v1/chat/completions";
 const TOKEN_GAP_MS = 2000;
 const TOKENS = 45;
 const RAMP_MS = TOKEN_GAP_MS * TOKENS;
@@ -40,12 +41,11 @@ function serve() {
 function load(streams) {
   const counts = { open: 0, calls: 0, processes: 0, errors: 0 };
   const secureContext = tls.createSecureContext({ ca: fs.readFileSync("cert.pem") });
-  const url = "https://127.0.0.1:8443/v1/chat/completions";
   let isStopping = false;
 
   const call = (agent, messages) =>
     new Promise((resolve, reject) => {
-      const request = https.request(url, { method: "POST", agent }, (response) => {
+      const request = https.request(URL, { method: "POST", agent }, (response) => {
         let text = "";
         response.on("data", (data) => {
           for (const [, content] of data.toString().matchAll(/"content":"([^"]*)"/g)) text += content;
@@ -75,28 +75,36 @@ function load(streams) {
     }
   }
 
-  async function churn() {
-    while (!isStopping) {
-      const body = JSON.stringify({ model: "m", stream: true, messages: [{ role: "user", content: words(20) }] });
-      const line = ["-c", 'sleep 0; curl -sf -H "x-short: 1" -d "$0" "$1"', body, url];
-      spawn("sh", line, { stdio: "ignore" }).on("exit", (code) => {
-        counts.processes += 3;
-        counts[code === 0 ? "calls" : "errors"]++;
-      });
-      await sleep(1000 / PROCESSES_PER_SECOND);
-    }
-  }
-
   const report = () => console.log(JSON.stringify(counts));
+  // Each fork of a process as large as this one would stall its streams.
+  const churner = fork(__filename, ["churn"]).on("message", (code) => {
+    counts.processes += 3;
+    counts[code === 0 ? "calls" : "errors"]++;
+  });
   const lines = readline.createInterface({ input: process.stdin });
   lines.once("line", () => {
     lines.on("line", report);
     for (let slot = 0; slot < streams; slot++) converse(slot);
-    churn();
+    churner.send("start");
   });
-  lines.on("close", () => (isStopping = true));
+  lines.on("close", () => {
+    isStopping = true;
+    churner.send("stop");
+  });
   process.on("exit", report);
   console.log(JSON.stringify({ waiting: true }));
 }
 
-({ serve, load })[process.argv[2]](Number(process.argv[3]));
+function churn() {
+  const call = () => {
+    const body = JSON.stringify({ model: "m", stream: true, messages: [{ role: "user", content: words(20) }] });
+    const line = ["-c", 'sleep 0; curl -sf -H "x-short: 1" -d "$0" "$1"', body, URL];
+    spawn("sh", line, { stdio: "ignore" }).on("exit", (code) => process.send(code));
+  };
+  process.once("message", () => {
+    const timer = setInterval(call, 1000 / PROCESSES_PER_SECOND);
+    process.once("message", () => clearInterval(timer));
+  });
+}
+
+({ serve, load, churn })[process.argv[2]](Number(process.argv[3]));

@@ -43,6 +43,8 @@ const GUEST_ONLY: &str = "whole_machine::";
 /// What these test is decoded the same from any kernel's events, and their SDKs, compilers and
 /// gigabytes would take hours under emulation.
 const HOST_ONLY: &str = "on_the_host::";
+/// Each takes over ten minutes under emulation, so a guest runs them only by name.
+const BY_NAME_IN_GUESTS: &str = "a_thousand_";
 const NEEDS_CONDA: &str = "from_conda";
 const NEEDS_PHOENIX: &str = "phoenix";
 /// A test takes about half a minute under emulation, so without `--full` the guests run only these,
@@ -163,6 +165,11 @@ pub fn run(options: &Options) -> Result<()> {
         arguments.extend(ALWAYS_IN_GUESTS);
     }
     let kernels: Vec<&Kernel> = KERNELS.iter().filter(|kernel| is_chosen(kernel.name)).collect();
+    for kernel in kernels.iter().filter(|_| all_in_guests && options.filter.is_none()) {
+        let why = format!("the {} guest runs them only by name", kernel.name);
+        tally.skip(Command::new(&binary).arg(BY_NAME_IN_GUESTS), &why)?;
+        arguments.extend(["--skip", BY_NAME_IN_GUESTS]);
+    }
     let line: Vec<&str> = binary.to_str().into_iter().chain(arguments).collect();
     tally.add_guests(&kernels, |guest| guest.command(&line))?;
     if options.only.as_ref().map_or(options.full, |only| only == "systemd") {
