@@ -177,7 +177,7 @@ pub fn go_workloads(all: bool) -> Result<()> {
         .take(if all { 2 } else { 1 })
         .filter_map(|(name, go)| Some((name, go.filter(|go| go.exists())?)))
         .collect();
-    let sources = ["main", "client", "gateway"]
+    let sources = ["main", "client", "gateway", "soak"]
         .map(|name| fs::read_to_string(workload(&format!("go/{name}.go"))));
     let recipe =
         format!("{compilers:?}{builds:?}{}", sources.into_iter().collect::<Result<String, _>>()?);

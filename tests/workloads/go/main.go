@@ -19,11 +19,13 @@ var (
 
 func main() {
 	map[string]func(){
-		"calls":   calls,
-		"gateway": gateway,
-		"grow":    grow,
-		"late":    late,
-		"tokens":  tokens,
+		"calls":       calls,
+		"gateway":     gateway,
+		"grow":        grow,
+		"late":        late,
+		"soak":        soak,
+		"soak-server": soakServer,
+		"tokens":      tokens,
 	}[os.Args[1]]()
 }
 

@@ -118,10 +118,13 @@ pub fn idle() -> Result<bool> {
 
 /// The exporter's receiver accepts and never answers, and retention is reached early.
 pub fn soak(minutes: u32) -> Result<bool> {
-    let sandbox = Sandbox::enter()?.with_node()?;
-    let (_server, cgroup) = (sandbox.serve(&script("soak.cjs serve"))?, Cgroup::new(&sandbox)?);
+    let sandbox = Sandbox::enter()?;
+    // The server is another file, so that it pays for no probe.
+    let _server = sandbox.serve(&sandbox.go("debian-stripped", "soak-server")?)?;
+    let cgroup = Cgroup::new(&sandbox)?;
+    let client = sandbox.go("debian-plain", &format!("soak {STREAMS}"))?;
     let config = "content = 'full'\nretention.size = '128 MiB'\nbudgets.overhead = '50%'\notlp.endpoint = 'http://127.0.0.1:4318'";
-    let mut load = sandbox.start(&cgroup.running(script(&format!("soak.cjs load {STREAMS}"))))?;
+    let mut load = sandbox.start(&cgroup.running(client))?;
     load.until_waiting()?;
     let service = sandbox.service(&cgroup, config, &[])?;
     let (first, began) = (Footprint::of(&service)?, Instant::now());

@@ -91,7 +91,8 @@ pub fn run(options: &Options) -> Result<()> {
             setup::frameworks()?;
         }
         if parts.contains(&Part::Soak) {
-            setup::programs(&[("bpftool", "bpftool"), ("curl", "curl"), ("node", "nodejs")])?;
+            setup::programs(&[("bpftool", "bpftool"), ("curl", "curl")])?;
+            setup::go_workloads(false)?;
         }
         let mut second = as_root(env::current_exe()?, "load the probes");
         second.args(env::args_os().skip(1)).arg("--as-root").run()?;

@@ -40,7 +40,7 @@ pub struct Decoder {
     limits: Limits,
     processes: Processes,
     streams: FxHashMap<Id, Box<Reading>>,
-    sockets: FxHashMap<SocketId, Socket>,
+    sockets: FxHashMap<SocketId, Box<Socket>>,
     by_ends: FxHashMap<(SocketAddr, SocketAddr), SocketId>,
     draining: VecDeque<(BootTime, SocketId)>,
     lingering: VecDeque<(BootTime, SocketId)>,
@@ -122,7 +122,7 @@ impl Decoder {
                 self.draining.push_back((active, id));
                 continue;
             }
-            let reason = self.sockets.get(&id).map_or(Incomplete::CutShort, Socket::cut);
+            let reason = self.sockets.get(&id).map_or(Incomplete::CutShort, |it| it.cut());
             streams.into_iter().for_each(|stream| self.close(stream, reason));
             self.lingering.push_back((closed.max(now), id));
         }
@@ -141,7 +141,7 @@ impl Decoder {
                 self.streams[&id].stream.socket.and_then(|socket| self.sockets.get(&socket));
             // An end that has left is often not heard from again before a command's recording ends.
             let ended = socket.filter(|socket| socket.has_ended || socket.facts.closer.is_some());
-            self.close(id, ended.map_or(Incomplete::RecordingEnded, Socket::cut));
+            self.close(id, ended.map_or(Incomplete::RecordingEnded, |socket| socket.cut()));
         }
         for socket in self.sockets.values().filter(|socket| !socket.facts.closed) {
             if let Some(burst) = socket.facts.burst {
@@ -289,8 +289,8 @@ impl Decoder {
     /// Takes over what a stream's conversation has produced.
     fn collect(&mut self, id: Id) {
         let Some(reading) = self.streams.get_mut(&id) else { return };
-        reading
-            .count_served(&self.output, reading.stream.socket.and_then(|id| self.sockets.get(&id)));
+        let socket = reading.stream.socket.and_then(|id| self.sockets.get(&id));
+        reading.count_served(&self.output, socket.map(Box::as_ref));
         let Output { finished, replies, started, tunnel_to, strays } =
             std::mem::take(&mut self.output);
         let (seen, skips) = (Seen(reading.stream, reading.process.clone()), reading.skips);
@@ -360,7 +360,7 @@ impl Decoder {
                 (peer.peer, socket.peer) = (Some(id), Some(peer.facts.id));
             }
             self.by_ends.insert((facts.local, facts.remote), id);
-            self.sockets.insert(id, socket);
+            self.sockets.insert(id, Box::new(socket));
         }
         let Some(socket) = self.sockets.get_mut(&id) else { return };
         if socket.owner.as_ref().map(|owner| owner.process.pid) != facts.pid {
@@ -393,7 +393,7 @@ impl Decoder {
         if self.by_ends.get(&ends) == Some(&id) {
             self.by_ends.remove(&ends);
         }
-        Some(socket)
+        Some(*socket)
     }
 
     /// A stream with no socket ends with its process.

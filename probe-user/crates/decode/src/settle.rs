@@ -34,7 +34,7 @@ const NO_PLAINTEXT: &str = "its TLS connections gave no plaintext: every handsha
 const ENCRYPTED_FILE: &str = "TLS in a capture file is encrypted; to see the calls, use `pathprobe record` on the \
     client's or the server's host";
 
-type Sockets = FxHashMap<SocketId, Socket>;
+type Sockets = FxHashMap<SocketId, Box<Socket>>;
 
 /// The stream that something was seen in, and the process that read or wrote it.
 #[derive(Clone)]
@@ -148,7 +148,7 @@ impl Settling {
         let Finished { mut observed, began, moments, shared, is_proxied, awaits, is_doubtful } =
             finished;
         let Observed { step, clues } = &mut observed;
-        let socket = stream.socket.and_then(|id| sockets.get_mut(&id));
+        let socket = stream.socket.and_then(|id| sockets.get_mut(&id)).map(Box::as_mut);
         let (process, is_tls) =
             (taker(process, stream, socket.as_deref()), stream.source == Source::Tls);
         let mut delays = Delays::default();

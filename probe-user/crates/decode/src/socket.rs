@@ -11,6 +11,8 @@ use crate::{hello::Hello, processes::Running, waits::Delays};
 
 /// Entries of each kind that are kept for the steps in progress. Older counts are folded forward.
 const MAX_HISTORY: usize = 1024;
+/// No step ends this far back when it is measured, unless its response lies unread.
+const RECENT: Duration = Duration::from_secs(4);
 /// A request this soon after the handshakes is what the connection was opened for.
 const PROMPTLY: Duration = Duration::from_secs(1);
 /// No segment is sent again on a timer sooner than this after a request.
@@ -55,6 +57,8 @@ struct Sample {
     rtt: Option<Duration>,
     wire: WireFacts,
     spurious: Option<u32>,
+    /// Whether it is the last before a request, which is measured from it.
+    is_baseline: bool,
 }
 
 #[derive(Default)]
@@ -163,6 +167,9 @@ impl Socket {
         if new > 0 {
             self.retransmits.push(Span { start: facts.time, end: facts.time }, new);
         }
+        if self.is_decoded && self.samples.len() == self.samples.capacity() {
+            self.thin_samples(facts.time - RECENT);
+        }
         if self.samples.len() >= MAX_HISTORY {
             // The first is what the step in progress is measured from.
             self.samples.remove(1);
@@ -172,8 +179,19 @@ impl Socket {
             rtt: facts.rtt,
             wire: facts.wire.unwrap_or_default(),
             spurious: facts.spurious_retransmits,
+            is_baseline: false,
         });
         self.facts = facts;
+    }
+
+    /// Drops those from the middle of a long response. The first and the last before `time` stay.
+    fn thin_samples(&mut self, time: BootTime) {
+        let old = self.samples.iter().take_while(|sample| sample.time <= time).count();
+        let mut index = 0;
+        self.samples.retain(|sample| {
+            index += 1;
+            index == 1 || index >= old || sample.is_baseline
+        });
     }
 
     pub fn add_hole(&mut self, span: Span, count: u32) {
@@ -231,6 +249,9 @@ impl Socket {
 
     pub fn add_request(&mut self, start: BootTime) {
         self.first_request.get_or_insert(start);
+        if let Some(sample) = self.samples.iter_mut().rfind(|sample| sample.time <= start) {
+            sample.is_baseline = true;
+        }
         if self.request_starts.len() < MAX_HISTORY {
             self.request_starts.push_back(start);
         }

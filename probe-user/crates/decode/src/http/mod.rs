@@ -28,7 +28,7 @@ pub struct Http1 {
     /// Known from the first head.
     requests: Option<Direction>,
     /// In order. `None` is an exchange that was handed over before its framing ended.
-    waiting: VecDeque<Option<Exchange>>,
+    waiting: VecDeque<Option<Box<Exchange>>>,
     /// Whether the first in `waiting` has had its response head, or has lost it.
     answering: bool,
     /// Why a whole request may have been passed over since the last head.
@@ -46,7 +46,7 @@ pub enum Upgrade {
 
 impl Http1 {
     pub fn held(&self) -> usize {
-        let exchanges = self.waiting.iter().flatten().map(Exchange::held);
+        let exchanges = self.waiting.iter().flatten().map(|exchange| exchange.held());
         exchanges.chain(self.framers.iter().map(Framer::held)).sum()
     }
 
@@ -176,9 +176,9 @@ impl Http1 {
     /// The exchange that bytes in this direction belong to.
     fn current(&mut self, way: Direction) -> Option<&mut Exchange> {
         if self.requests == Some(way) {
-            self.waiting.back_mut()?.as_mut().filter(|exchange| exchange.is_requesting())
+            self.waiting.back_mut()?.as_deref_mut().filter(|exchange| exchange.is_requesting())
         } else {
-            self.waiting.front_mut().filter(|_| self.answering)?.as_mut()
+            self.waiting.front_mut().filter(|_| self.answering)?.as_deref_mut()
         }
     }
 
@@ -216,12 +216,13 @@ impl Http1 {
             }
             self.framers[way as usize].start_body(Framing::of(&head).unwrap_or(Framing::Length(0)));
             output.started.extend((head.method() != Some("CONNECT")).then_some(began.time));
-            self.waiting.push_back(Some(Exchange::new(requests, began, Some(head), limits)));
+            let exchange = Exchange::new(requests, began, Some(head), limits);
+            self.waiting.push_back(Some(Box::new(exchange)));
         } else if !matches!(head.status(), Some(100 | 102..=199)) {
             if self.waiting.is_empty() {
                 let mut alone = Exchange::new(requests, began, None, limits);
                 request_lost.into_iter().for_each(|reason| alone.mark(reason));
-                self.waiting.push_back(Some(alone));
+                self.waiting.push_back(Some(Box::new(alone)));
             }
             self.begin_response(head, way, now, output);
         }
@@ -251,7 +252,7 @@ impl Http1 {
             self.framers[way.opposite() as usize].lose_place();
         }
         self.framers[way as usize].start_body(if is_empty { Framing::Length(0) } else { framing });
-        let mut asker = || self.waiting.pop_front().flatten().map(Box::new);
+        let mut asker = || self.waiting.pop_front().flatten();
         match protocol.as_deref() {
             Some("websocket") => self.upgrade = asker().map(Upgrade::WebSocket),
             Some("h2c") => self.upgrade = asker().map(Upgrade::Http2),

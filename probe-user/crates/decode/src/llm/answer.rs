@@ -1,12 +1,10 @@
 //! A model's answer, put together from stream events or from one response.
 
-use std::time::Duration;
-
-use hdrhistogram::Histogram;
-use pathprobe_model::{BootTime, Llm, Span, TokenGaps, ToolCall, milliseconds};
+use pathprobe_model::{BootTime, Llm, Span, ToolCall, milliseconds};
 
 use serde_json::Value;
 
+use super::gaps::Gaps;
 use crate::{
     json,
     media::Media,
@@ -36,8 +34,7 @@ pub struct Answer {
     content_events: u64,
     first_content: Option<BootTime>,
     pub last_content: Option<BootTime>,
-    gaps_us: Option<Histogram<u32>>,
-    longest_gap: Duration,
+    gaps: Gaps,
     pub pauses: Vec<Span>,
     pub is_refusal: bool,
 }
@@ -207,7 +204,7 @@ impl Answer {
         self.content_events += 1;
         self.first_content.get_or_insert(time);
         if let Some(gap) = self.last_content.replace(time).map(|previous| time - previous) {
-            self.longest_gap = self.longest_gap.max(gap);
+            self.gaps.add(gap);
             if gap >= MIN_STALL {
                 self.pauses.push(Span { start: time - gap, end: time });
                 if self.pauses.len() > MAX_STALLS {
@@ -215,26 +212,12 @@ impl Answer {
                     self.pauses.pop();
                 }
             }
-            let gaps = self
-                .gaps_us
-                .get_or_insert_with(|| Histogram::new(2).expect("two digits is a valid precision"));
-            // The histogram grows to fit any value.
-            let _ = gaps.record(gap.as_micros() as u64);
         }
     }
 
     /// Writes the answer into `llm`. `answered` says whether the server gave one at all.
     pub fn write(self, llm: &mut Llm, requested: Option<BootTime>, answered: bool) {
-        let gap_at = |gaps: &Histogram<u32>, quantile| {
-            milliseconds(
-                Duration::from_micros(gaps.value_at_quantile(quantile)).min(self.longest_gap),
-            )
-        };
-        llm.token_gap_ms = self.gaps_us.as_ref().map(|gaps| TokenGaps {
-            p50: gap_at(gaps, 0.5),
-            p99: gap_at(gaps, 0.99),
-            max: milliseconds(self.longest_gap),
-        });
+        llm.token_gap_ms = self.gaps.summary();
         llm.ttft_ms =
             self.first_content.zip(requested).map(|(first, start)| milliseconds(first - start));
         llm.content_events = llm.streamed.then_some(self.content_events);

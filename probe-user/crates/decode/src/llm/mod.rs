@@ -5,6 +5,7 @@ mod anthropic;
 mod api;
 mod bedrock;
 mod cohere;
+mod gaps;
 mod gemini;
 mod ollama;
 mod openai;
