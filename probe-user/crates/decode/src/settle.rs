@@ -101,8 +101,8 @@ impl Settling {
                 }
                 Over::Reply(reply, Seen(stream, process)) => {
                     let socket = stream.socket.and_then(|id| sockets.get(&id));
-                    let process =
-                        taker(process, stream, socket).map(|running| running.process.clone());
+                    let process = taker(process, stream, socket.map(Box::as_ref))
+                        .map(|running| running.process.clone());
                     self.calls.answer(*reply, id, process, emit);
                 }
                 // A slow handshake is a burst of its own, and its first call may be yet to come.
