@@ -1,8 +1,8 @@
-//! What linking, naming and scrubbing need beyond a step. None of it is stored.
+//! What linking, naming and scrubbing need beyond a step. Only the timeline is stored.
 
 use serde_json::Value;
 
-use crate::{BootTime, Id, Span, Step};
+use crate::{BootTime, Id, Span, Step, Timeline};
 
 /// A step on its way from decode to the linker.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +36,9 @@ pub struct Clues {
     pub credentials: Vec<String>,
     /// The pauses of a token stream that are long enough to be stalls.
     pub pauses: Vec<Span>,
+    /// When a stream's content came, or every so many of those times.
+    pub token_times: Vec<BootTime>,
+    pub timeline: Timeline,
     /// Whether the provider marked the answer as a refusal.
     pub is_refusal: bool,
 }

@@ -1,6 +1,6 @@
 //! What capture hands to decode.
 
-use crate::{BootTime, Burst, Id, Origin, SocketFacts, Span};
+use crate::{BootTime, Burst, Id, Origin, Packet, SocketFacts, Span};
 
 pub type SocketId = Id;
 
@@ -16,6 +16,8 @@ pub enum Event<'a> {
         time: BootTime,
     },
     Socket(SocketFacts),
+    /// For the packet trace. Nothing is decoded from it.
+    Packet(Packet),
     /// The socket has turned out to be out of scope. What was seen of it is to be forgotten.
     Disowned(SocketId),
     /// Part of the TLS record that holds a socket's ClientHello.

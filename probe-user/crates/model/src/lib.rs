@@ -18,6 +18,7 @@ mod sketch;
 mod step;
 mod surroundings;
 mod time;
+mod trace;
 mod waits;
 
 pub use analysis::{Analysis, Cascade, CriticalPath, Finding, Raised, Relation, Segment};
@@ -29,7 +30,7 @@ pub use id::{Id, InvalidId};
 pub use message::{Message, ToolCall};
 pub use pathway::{Edge, Evidence, Links, Pathway};
 pub use protocols::{A2a, Command, Grpc, Mcp, WebSocket};
-pub use run::{FeatureStatus, Library, Run, Status, Unreadable};
+pub use run::{FeatureStatus, Library, Provenance, Run, Status, Unreadable};
 pub use saved::decode_text;
 pub use service::{Outage, OutageKind, ProbeCost, TcpTotals};
 pub use sketch::{Brief, BriefCall, Sketch, TRIAL_HEADER, Text, TrialPart};
@@ -39,4 +40,5 @@ pub use step::{
 };
 pub use surroundings::{LogLine, Resources, Usage};
 pub use time::{Anchor, BootTime, Span, milliseconds, time_in_words};
+pub use trace::{Packet, Timeline};
 pub use waits::{Stall, StallCause, Waits};

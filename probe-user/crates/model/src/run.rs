@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub host: String,
     /// Runs with the same one share a clock, and pathways can span them. `None` for an import.
@@ -17,8 +17,18 @@ pub struct Run {
     pub started: Timestamp,
     /// `None` while recording, or if the recorder was killed.
     pub ended: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Provenance>,
     #[serde(flatten)]
     pub status: Status,
+}
+
+/// The bundle that a run was imported from. It verified then.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Provenance {
+    pub sha256: String,
+    pub signer: String,
+    pub signer_checked: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -49,6 +49,9 @@ pub struct Step {
     pub parent_span_id: Option<String>,
     #[serde(default)]
     pub signs: Signs,
+    /// Whether its content has been erased from the store.
+    #[serde(skip)]
+    pub is_erased: bool,
 }
 
 impl Step {

@@ -75,3 +75,16 @@ impl Cache {
         Ok(self.database.execute_batch("COMMIT; BEGIN")?)
     }
 }
+
+/// Deletes the cache beside the store in `directory`, if there is one.
+pub fn delete(directory: &Path) -> Result<(), Error> {
+    for path in crate::ENDINGS.map(|ending| directory.join(format!("{FILE}{ending}"))) {
+        match std::fs::remove_file(&path) {
+            Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
+                return Err(Error::Open { path, cause });
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}

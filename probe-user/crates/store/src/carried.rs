@@ -1,9 +1,9 @@
 //! What one recording passes on to the next.
 
-use pathprobe_model::{BootTime, Id};
+use pathprobe_model::{BootTime, Id, discreet_name};
 use rusqlite::params;
 
-use crate::{Batch, Error, Store, read::parse_id};
+use crate::{Batch, Error, Query, Store, chain::{Head, Kind}, read::parse_id};
 
 impl Store {
     /// The linker's memos from the boot `boot_id`, of the steps that ended at `since` or later, each
@@ -14,26 +14,18 @@ impl Store {
             params![since.0 as i64, boot_id],
         )?;
         let query = "SELECT root, memo FROM memos JOIN pathways ON pathways.id = pathway ORDER BY memos.rowid";
-        let memos: Vec<(String, Vec<u8>)> = self.all(query)?;
+        let memos: Vec<(String, Vec<u8>)> = self.database.rows(query, [])?;
         memos.into_iter().map(|(root, memo)| Ok((parse_id(&root)?, memo))).collect()
     }
 
     /// The agents that some alias leads to.
     pub fn merged_agents(&self) -> Result<Vec<String>, Error> {
-        let agents: Vec<(String,)> = self.all("SELECT DISTINCT agent FROM aliases")?;
+        let agents: Vec<(String,)> = self.database.rows("SELECT DISTINCT agent FROM aliases", [])?;
         Ok(agents.into_iter().map(|(agent,)| agent).collect())
     }
 
     pub fn served_models(&self) -> Result<Vec<(String, String)>, Error> {
-        self.all("SELECT asked, served FROM served_models ORDER BY rowid")
-    }
-
-    pub(crate) fn all<T>(&self, query: &str) -> Result<Vec<T>, Error>
-    where
-        T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
-    {
-        let mut select = self.database.prepare(query)?;
-        Ok(select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
+        self.database.rows("SELECT asked, served FROM served_models ORDER BY rowid", [])
     }
 }
 
@@ -53,7 +45,9 @@ impl Batch<'_> {
     }
 
     pub fn add_alias(&self, name: &str, agent: &str) -> Result<(), Error> {
-        self.execute("INSERT INTO aliases VALUES (?, ?) ON CONFLICT DO NOTHING", [name, agent])
+        let values = params![self.next_entry()?, discreet_name(name), agent];
+        self.execute("INSERT INTO aliases VALUES (?, ?, ?) ON CONFLICT DO NOTHING", values)?;
+        self.append_row(Head::of(Kind::Alias))
     }
 
     pub fn add_served_model(&self, asked: &str, served: &str) -> Result<(), Error> {

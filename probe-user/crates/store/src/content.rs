@@ -84,8 +84,11 @@ pub fn drop_content(step: &mut Step) {
     step.exec
         .iter_mut()
         .for_each(|exec| (exec.arguments, exec.arguments_truncated) = (None, false));
+    discreet_error(step);
+}
 
-    // A server's error message may quote the request. Our own words come before any colon.
+/// A server's error message may quote the request. Our own words come before any colon.
+pub(crate) fn discreet_error(step: &mut Step) {
     let Some(error) = &mut step.error else { return };
     let ours = ["HTTP ", "gRPC ", "JSON-RPC error ", "the tool failed", "the task's state is "];
     if ours.iter().any(|start| error.starts_with(start)) {

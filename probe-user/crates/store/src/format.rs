@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use rusqlite::{Connection, TransactionBehavior, backup::Backup};
 
-use crate::Error;
+use crate::{Error, Query};
 
 /// "PPRB", which tells this file from another program's database.
 const APPLICATION_ID: u32 = 0x5050_5242;
@@ -36,6 +36,14 @@ impl Format {
             }
             _ => Err(Error::Foreign(path.to_owned())),
         }
+    }
+
+    /// Whether a database has just the tables, indexes and triggers of this version.
+    pub fn is_shape_of(self, database: &Connection) -> Result<bool, Error> {
+        let mut fresh = Connection::open_in_memory()?;
+        self.migrate(&mut fresh, Path::new(""))?;
+        let query = "SELECT sql FROM sqlite_schema WHERE name NOT GLOB 'sqlite_*' ORDER BY name";
+        Ok(fresh.rows::<(String,)>(query, [])? == database.rows(query, [])?)
     }
 
     /// Brings the store at `path` up to this version, whole or not at all. A copy of the old one is

@@ -2,19 +2,29 @@
 //! group too. `schema.sql` is its format. Whatever is written here must have been through the
 //! [`Scrubber`].
 
+mod bundle;
 mod cache;
 mod carried;
+mod chain;
 mod claim;
 mod content;
+mod erase;
 mod feed;
 mod format;
+mod holds;
 mod messages;
 mod outages;
 mod read;
+mod remnants;
 mod retention;
+mod runs;
+mod said;
+mod scores;
+mod search;
 mod scrub;
 mod sketches;
 mod surroundings;
+mod traces;
 mod trials;
 mod write;
 
@@ -31,15 +41,21 @@ use nix::{
     fcntl::{AT_FDCWD, AtFlags},
     unistd::{AccessFlags, faccessat},
 };
-use rusqlite::{Connection, OpenFlags, config::DbConfig};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, config::DbConfig};
 
+pub use bundle::{Checker, Choice, Progress, Written, is_bundle};
 pub use cache::{Cache, Key};
+pub use chain::{Fault as Alteration, Mark, PublicKey, Range, Signer, Trust, Verified};
 pub use claim::Claim;
 pub use content::{drop_content, limit_content, shed_content};
+pub use erase::{Erased, Erasure};
 pub use feed::{Feed, Instalment};
+pub use holds::Hold;
 pub use read::Content;
 pub use retention::{Retention, Swept};
+pub use scores::Score;
 pub use scrub::Scrubber;
+pub use search::{Place, Sieve};
 pub use trials::Unfinished;
 pub use write::Batch;
 
@@ -47,7 +63,7 @@ const FILE: &str = "pathprobe.db";
 /// What SQLite adds to that name for each of its files.
 const ENDINGS: [&str; 3] = ["", "-wal", "-shm"];
 /// More than the writer has, so that none is compiled twice.
-const STATEMENTS: usize = 96;
+const STATEMENTS: usize = 160;
 /// Room for the index pages that one batch touches.
 const CACHE_BYTES: usize = 48 << 20;
 /// What the write-ahead log is cut back to after a burst.
@@ -78,6 +94,12 @@ pub enum Error {
     AmbiguousId { prefix: String, found: String },
     #[error("the store has no run {0}; `pathprobe status --all` shows the runs")]
     UnknownRun(u64),
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Altered(#[from] Alteration),
+    #[error("{0}")]
+    Io(#[from] io::Error),
     #[error("the store failed: {0}")]
     Sqlite(rusqlite::Error),
     #[error("the store is damaged: {0}")]
@@ -99,7 +121,7 @@ impl From<serde_json::Error> for Error {
 fn remedy(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::PermissionDenied => {
-            "; run as its owner or a member of its group, or name another with --store"
+            "; reading it takes its owner or a member of its group, and changing it its owner or root"
         }
         _ => "",
     }
@@ -140,6 +162,11 @@ impl Store {
         format::CURRENT.upgrade(&mut database, &path)?;
         let store = Store { database, directory: directory.to_owned() };
         store.set_cache(CACHE_BYTES).map(|()| store)
+    }
+
+    /// Opens for writing a store that is there already.
+    pub fn change(directory: &Path) -> Result<Store, Error> {
+        Store::open(directory).and_then(|_| Store::create(directory))
     }
 
     pub fn exists(directory: &Path) -> bool {
@@ -224,6 +251,37 @@ impl Store {
     }
 }
 
+/// Statements are compiled once, and rows come as tuples.
+trait Query {
+    fn change(&self, statement: &str, values: impl Params) -> Result<usize, Error>;
+    fn rows<T: FromRow>(&self, query: &str, values: impl Params) -> Result<Vec<T>, Error>;
+    fn row<T: FromRow>(&self, query: &str, values: impl Params) -> Result<Option<T>, Error>;
+
+    /// The first column of the first row. `None` if that is null, or there is none.
+    fn number(&self, query: &str, values: impl Params) -> Result<Option<i64>, Error> {
+        Ok(self.row::<(Option<i64>,)>(query, values)?.and_then(|(number,)| number))
+    }
+}
+
+trait FromRow: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error> {}
+
+impl<T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error>> FromRow for T {}
+
+impl Query for Connection {
+    fn change(&self, statement: &str, values: impl Params) -> Result<usize, Error> {
+        Ok(self.prepare_cached(statement)?.execute(values)?)
+    }
+
+    fn rows<T: FromRow>(&self, query: &str, values: impl Params) -> Result<Vec<T>, Error> {
+        let mut select = self.prepare_cached(query)?;
+        Ok(select.query_map(values, |row| row.try_into())?.collect::<Result<_, _>>()?)
+    }
+
+    fn row<T: FromRow>(&self, query: &str, values: impl Params) -> Result<Option<T>, Error> {
+        Ok(self.prepare_cached(query)?.query_row(values, |row| row.try_into()).optional()?)
+    }
+}
+
 fn connect(path: &Path, flags: OpenFlags) -> Result<Connection, Error> {
     let database = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     database.busy_timeout(BUSY_TIMEOUT)?;
@@ -239,7 +297,7 @@ fn check_access(path: &Path, access: AccessFlags) -> io::Result<()> {
 }
 
 fn nanoseconds(time: Timestamp) -> i64 {
-    time.as_nanosecond() as i64
+    time.as_nanosecond().clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
 fn timestamp(nanoseconds: i64) -> Result<Timestamp, Error> {

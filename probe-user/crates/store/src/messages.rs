@@ -1,42 +1,70 @@
 //! Messages and lists of them, each stored once.
 
 use pathprobe_model::Message;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, params};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::Error;
+use crate::{
+    Error, Query,
+    chain::{Digest, Salt, sha256},
+};
 
+/// Finds what is stored already. It is not salted, and so is nowhere but in the row that it finds.
 type Hash = [u8; 16];
 
-/// Stores a message, or anything else that requests repeat.
-pub fn put(database: &Connection, message: &impl Serialize) -> Result<i64, Error> {
+const FIND_TURN: &str = "SELECT id, digest FROM turns WHERE hash = ?";
+
+/// A row of `messages` or of `turns`.
+#[derive(Clone, Copy)]
+pub struct Stored {
+    pub id: i64,
+    pub digest: Digest,
+    hash: Hash,
+}
+
+/// A step's input, output, definitions and other content.
+pub type Parts = [Option<Stored>; 4];
+
+/// Stores a message, or anything else that is content.
+pub fn put(database: &Connection, message: &impl Serialize) -> Result<Stored, Error> {
     put_body(database, &serde_json::to_string(message)?)
 }
 
 /// Stores what is new of a list, and returns its last turn. `None` for an empty list.
-pub fn put_list(database: &Connection, messages: &[Message]) -> Result<Option<i64>, Error> {
+pub fn put_list(database: &Connection, messages: &[Message]) -> Result<Option<Stored>, Error> {
     let bodies = messages.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
     let extend = |before: &mut Hash, body: &String| {
-        *before = hash(&[before, body.as_bytes()]);
+        *before = hash(&[before, &hash(&[body.as_bytes()])]);
         Some(*before)
     };
     let hashes: Vec<Hash> = bodies.iter().scan(Hash::default(), extend).collect();
-
-    let mut find = database.prepare_cached("SELECT id FROM turns WHERE hash = ?")?;
     let (mut known, mut last) = (hashes.len(), None);
     while known > 0 {
-        last = find.query_row([hashes[known - 1]], |row| row.get(0)).optional()?;
+        last = find(database, FIND_TURN, hashes[known - 1])?;
         if last.is_some() {
             break;
         }
         known -= 1;
     }
-    let mut add =
-        database.prepare_cached("INSERT INTO turns (hash, previous, message) VALUES (?, ?, ?)")?;
-    for (hash, body) in hashes.iter().zip(&bodies).skip(known) {
-        last = Some(add.insert(params![hash, last, put_body(database, body)?])?);
+    for body in &bodies[known..] {
+        last = Some(put_turn(database, last, put_body(database, body)?)?);
     }
     Ok(last)
+}
+
+pub fn put_turn(
+    database: &Connection,
+    previous: Option<Stored>,
+    message: Stored,
+) -> Result<Stored, Error> {
+    let hash = hash(&[&previous.map_or(Hash::default(), |it| it.hash), &message.hash]);
+    let digest = sha256(&[&previous.map_or(Digest::NONE, |it| it.digest).0, &message.digest.0]);
+    let added = database.change(
+        "INSERT INTO turns (hash, digest, previous, message) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        params![hash, digest, previous.map(|it| it.id), message.id],
+    )?;
+    let known = if added == 0 { find(database, FIND_TURN, hash)? } else { None };
+    Ok(known.unwrap_or(Stored { id: database.last_insert_rowid(), digest, hash }))
 }
 
 pub fn get<T: DeserializeOwned>(database: &Connection, id: i64) -> Result<T, Error> {
@@ -74,15 +102,42 @@ pub fn get_question(database: &Connection, last: i64) -> Result<Option<Message>,
     Ok(None)
 }
 
-fn put_body(database: &Connection, body: &str) -> Result<i64, Error> {
+pub fn put_body(database: &Connection, body: &str) -> Result<Stored, Error> {
     let hash = hash(&[body.as_bytes()]);
-    let mut find = database.prepare_cached("SELECT id FROM messages WHERE hash = ?")?;
-    if let Some(id) = find.query_row([hash], |row| row.get(0)).optional()? {
-        return Ok(id);
+    if let Some(known) = find(database, "SELECT id, digest FROM messages WHERE hash = ?", hash)? {
+        return Ok(known);
     }
-    Ok(database
-        .prepare_cached("INSERT INTO messages (hash, body) VALUES (?, ?)")?
-        .insert(params![hash, body])?)
+    let salt = Salt::random()?;
+    let digest = sha256(&[&salt.0, body.as_bytes()]);
+    database.change(
+        "INSERT INTO messages (hash, salt, digest, body) VALUES (?, ?, ?, ?)",
+        params![hash, salt, digest, body],
+    )?;
+    Ok(Stored { id: database.last_insert_rowid(), digest, hash })
+}
+
+/// Deletes what nothing refers to any more, of the parts that a step or a log line had.
+pub fn release(database: &Connection, [input, others @ ..]: [Option<i64>; 4]) -> Result<(), Error> {
+    let (mut last, mut messages) = (input, Vec::from_iter(others.into_iter().flatten()));
+    let unused = "DELETE FROM turns WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM steps WHERE input = ?1)
+                      AND NOT EXISTS (SELECT 1 FROM turns WHERE previous = ?1)
+                  RETURNING previous, message";
+    while let Some(turn) = last
+        && let Some((previous, message)) = database.row(unused, [turn])?
+    {
+        messages.push(message);
+        last = previous;
+    }
+    let unused = "DELETE FROM messages WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM turns WHERE message = ?1)
+                      AND NOT EXISTS (SELECT 1 FROM steps WHERE output = ?1)
+                      AND NOT EXISTS (SELECT 1 FROM steps WHERE defined = ?1)
+                      AND NOT EXISTS (SELECT 1 FROM steps WHERE said = ?1)
+                      AND NOT EXISTS (SELECT 1 FROM logs WHERE said = ?1)";
+    messages.into_iter().try_for_each(|message| database.change(unused, [message]).map(drop))
+}
+
+fn find(database: &Connection, query: &str, hash: Hash) -> Result<Option<Stored>, Error> {
+    Ok(database.row(query, [hash])?.map(|(id, digest)| Stored { id, digest, hash }))
 }
 
 fn hash(parts: &[&[u8]]) -> Hash {

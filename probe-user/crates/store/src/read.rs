@@ -1,7 +1,7 @@
 //! Reading runs, pathways and connections back.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     time::Duration,
 };
 
@@ -11,10 +11,10 @@ use pathprobe_model::{
 };
 use rusqlite::params;
 
-use crate::{Error, Store, messages, timestamp};
+use crate::{Error, Query, Store, messages, runs, said::Said, timestamp, write::Topical};
 
 /// While its run goes on, a pathway may still get its next step for this long.
-const OPEN_FOR: Duration = Duration::from_secs(600);
+pub(crate) const OPEN_FOR: Duration = Duration::from_secs(600);
 
 /// How much of each model call is loaded.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,6 +23,9 @@ pub enum Content {
     Outputs,
     All,
 }
+
+type Part = Option<i64>;
+type Row = (String, Part, Part, Part, Part, bool, i64, Option<String>);
 
 impl Store {
     /// Every run, or the one with `number`, oldest first.
@@ -46,31 +49,34 @@ impl Store {
 
     /// The pathways with a step in one run, or all, in the order in which they began.
     pub fn pathway_ids(&self, run: Option<u64>) -> Result<Vec<Id>, Error> {
-        Ok(self.pathway_starts(run)?.into_iter().map(|(id, _)| id).collect())
+        let mut ids = Vec::new();
+        self.each_pathway(run, |id, _| Ok::<_, Error>(ids.push(id))).map(|()| ids)
     }
 
-    /// The same, each with the time at which it began.
-    pub fn pathway_starts(&self, run: Option<u64>) -> Result<Vec<(Id, Timestamp)>, Error> {
+    /// The same one at a time, each with the time at which it began.
+    pub fn each_pathway<E: From<Error>>(
+        &self,
+        run: Option<u64>,
+        mut visit: impl FnMut(Id, Timestamp) -> Result<(), E>,
+    ) -> Result<(), E> {
         let query = match run {
             Some(_) => {
-                "SELECT id, run, start_ns FROM pathways WHERE id IN (
+                "SELECT id, began_ns FROM pathways WHERE id IN (
                  SELECT root FROM steps JOIN pathways ON pathways.id = pathway WHERE steps.run = ?
              ) ORDER BY run, start_ns, id"
             }
-            None => {
-                "SELECT id, run, start_ns FROM pathways WHERE id = root ORDER BY run, start_ns, id"
-            }
+            None => "SELECT id, began_ns FROM pathways WHERE id = root ORDER BY run, start_ns, id",
         };
         if run.is_some() {
             self.runs(run)?;
         }
-        let mut select = self.database.prepare_cached(query)?;
+        let mut select = self.database.prepare(query).map_err(Error::from)?;
         let run = rusqlite::params_from_iter(run.map(|run| run as i64));
-        let start = |row: rusqlite::Result<(String, i64, i64)>| {
-            let (id, run, start) = row?;
-            Ok((parse_id(&id)?, self.anchor(run, start)?.wall_time(BootTime(start as u64))))
-        };
-        select.query_map(run, |row| row.try_into())?.map(start).collect()
+        for row in select.query_map(run, |row| row.try_into()).map_err(Error::from)? {
+            let (id, began): (String, i64) = row.map_err(Error::from)?;
+            visit(parse_id(&id)?, timestamp(began)?)?;
+        }
+        Ok(())
     }
 
     /// The pathways with a step that has this request id, response id or business key.
@@ -114,33 +120,40 @@ impl Store {
 
     /// `id` comes from [`Store::pathway_ids`] or [`Store::resolve`].
     pub fn pathway(&self, id: Id, content: Content) -> Result<Pathway, Error> {
+        self.pathway_and_context(id, content).map(|(pathway, _)| pathway)
+    }
+
+    /// With the entries of the log lines and samples that were joined to it.
+    pub(crate) fn pathway_and_context(
+        &self,
+        id: Id,
+        content: Content,
+    ) -> Result<(Pathway, Vec<i64>), Error> {
         let root = id.to_string();
-        let mut select = self.database.prepare_cached(
-            "SELECT run, start_ns, body ->> 'host' FROM pathways JOIN runs ON runs.id = run WHERE pathways.id = ?",
-        )?;
-        let (run, start, host) =
-            select.query_row([&root], |row| <(i64, i64, String)>::try_from(row))?;
-        let anchor = self.anchor(run, start)?;
+        // Its run and its start come from its steps, which the chain covers.
         let (steps, runs) = self.steps(&root, content)?;
+        let (&run, first) = runs.first().zip(steps.first()).ok_or(Error::UnknownId(root.clone()))?;
+        let anchor = anchor(&self.database, run, first.span.start.0 as i64)?;
+        let host = self.database.row("SELECT body ->> 'host' FROM runs WHERE id = ?", [run])?;
+        let (host,) = host.ok_or(Error::UnknownRun(run as u64))?;
         // The linker may have known of steps that were deleted, or could not be stored.
         let (mut edges, ids) =
             (self.edges(&root)?, HashSet::<Id>::from_iter(steps.iter().map(|it| it.id)));
         edges.retain(|edge| ids.contains(&edge.from) && ids.contains(&edge.to));
         let mut pathway =
             Pathway { id, run: run as u64, host, anchor, steps, edges, ..Pathway::default() };
-        let mut select = self
-            .database
-            .prepare_cached("SELECT body ->> 'ended' IS NULL FROM runs WHERE id = ?")?;
         pathway.is_open = anchor.wall_time(pathway.span().end + OPEN_FOR) > Timestamp::now()
-            && select.query_row([runs.last().unwrap_or(&run)], |row| row.get(0))?;
-        let mut select = self.database.prepare_cached(
-            "SELECT body FROM pathways JOIN raised ON raised.pathway = pathways.id WHERE root = ?",
-        )?;
-        for body in select.query_map([&root], |row| row.get::<_, String>(0))? {
-            pathway.raised.push(serde_json::from_str(&body?)?);
+            && !runs::has_ended(&self.database, *runs.last().unwrap_or(&run))?;
+        let query = "SELECT pathway, body FROM pathways JOIN entries ON pathway = pathways.id
+                     WHERE root = ? AND kind = 'finding' ORDER BY number";
+        let mut latest = BTreeMap::new();
+        for (own, body) in self.database.rows::<(String, String)>(query, [&root])? {
+            let Topical { topic, finding } = serde_json::from_str(&body)?;
+            latest.insert((own, topic), finding);
         }
-        self.surround(&mut pathway, &serde_json::to_string(&runs)?)?;
-        Ok(pathway)
+        pathway.raised = latest.into_values().collect();
+        let context = self.surround(&mut pathway, &serde_json::to_string(&runs)?)?;
+        Ok((pathway, context))
     }
 
     /// The messages of one model call's request, if they were stored.
@@ -165,29 +178,18 @@ impl Store {
         Ok(())
     }
 
-    /// The last anchor before `time`, else the run's first.
-    pub(crate) fn anchor(&self, run: i64, time: i64) -> Result<Anchor, Error> {
-        let mut select = self.database.prepare_cached(
-            "SELECT boot_ns, wall_ns FROM anchors WHERE run = ?1 AND boot_ns = coalesce(
-                 (SELECT max(boot_ns) FROM anchors WHERE run = ?1 AND boot_ns <= ?2),
-                 (SELECT min(boot_ns) FROM anchors WHERE run = ?1))",
-        )?;
-        let (boot, wall) =
-            select.query_row(params![run, time], |row| <(i64, i64)>::try_from(row))?;
-        Ok(Anchor { boot: BootTime(boot as u64), wall: timestamp(wall)? })
-    }
-
     /// With the runs that they are from.
     fn steps(&self, root: &str, content: Content) -> Result<(Vec<Step>, BTreeSet<i64>), Error> {
         let mut select = self.database.prepare_cached(
-            "SELECT body, input, output, defined, steps.run, (SELECT agent FROM aliases WHERE name = body ->> 'agent')
+            "SELECT body, input, output, defined, said, erasure IS NOT NULL, steps.run,
+                 (SELECT agent FROM aliases WHERE name = body ->> 'agent')
              FROM steps JOIN pathways ON pathways.id = steps.pathway WHERE root = ?",
         )?;
         let (mut steps, mut runs) = (Vec::new(), BTreeSet::new());
         for row in select.query_map([root], |row| row.try_into())? {
-            let (body, input, output, defined, run, alias): (String, _, _, _, _, Option<_>) = row?;
-            let mut step: Step = serde_json::from_str(&body)?;
-            step.agent = alias.unwrap_or(step.agent);
+            let (body, input, output, defined, said, is_erased, run, alias): Row = row?;
+            let mut step = whole_step(&self.database, &body, said)?;
+            (step.agent, step.is_erased) = (alias.unwrap_or(step.agent), is_erased);
             runs.insert(run);
             if let Some(llm) = &mut step.llm {
                 if let (Some(last), Content::All) = (input, content) {
@@ -219,6 +221,29 @@ impl Store {
         };
         select.query_map([root], |row| row.try_into())?.map(parse).collect()
     }
+}
+
+/// The last anchor before `time`, else the run's first.
+pub(crate) fn anchor(database: &rusqlite::Connection, run: i64, time: i64) -> Result<Anchor, Error> {
+    let query = "SELECT boot_ns, wall_ns FROM anchors WHERE run = ?1 AND boot_ns = coalesce(
+                     (SELECT max(boot_ns) FROM anchors WHERE run = ?1 AND boot_ns <= ?2),
+                     (SELECT min(boot_ns) FROM anchors WHERE run = ?1))";
+    let found: Option<(i64, i64)> = database.row(query, params![run, time])?;
+    let (boot, wall) = found.ok_or_else(|| Error::Damaged(format!("run {run} has no anchor")))?;
+    Ok(Anchor { boot: BootTime(boot as u64), wall: timestamp(wall)? })
+}
+
+/// A stored step with all but its messages.
+pub(crate) fn whole_step(
+    database: &rusqlite::Connection,
+    body: &str,
+    said: Option<i64>,
+) -> Result<Step, Error> {
+    let mut step: Step = serde_json::from_str(body)?;
+    if let Some(id) = said {
+        messages::get::<Said>(database, id)?.restore(&mut step);
+    }
+    Ok(step)
 }
 
 pub(crate) fn parse_id(text: &str) -> Result<Id, Error> {

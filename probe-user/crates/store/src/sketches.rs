@@ -1,7 +1,7 @@
 //! Every pathway in outline, in one pass.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     panic::resume_unwind,
     sync::mpsc,
@@ -17,7 +17,7 @@ use rusqlite::Row;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use crate::{Error, Store, messages, nanoseconds, read::parse_id};
+use crate::{Error, Query, Store, messages, nanoseconds, read::{anchor, parse_id}, said::Said};
 
 /// Pathways go to the parsing thread this many at a time.
 const BATCH: usize = 256;
@@ -31,8 +31,6 @@ struct Body<'a> {
     span: Span,
     outcome: Outcome,
     incomplete_reasons: Vec<IgnoredAny>,
-    #[serde(default)]
-    keys: BTreeMap<String, String>,
     http: Option<Http>,
     tcp: Option<Tcp>,
     #[serde(borrow)]
@@ -66,15 +64,14 @@ struct Llm<'a> {
     finish_reason: Option<String>,
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
-    task: Option<String>,
     pipeline: Option<String>,
-    other_choices: Vec<String>,
 }
 
 /// A step's row, before its body is parsed.
 struct Stored {
     run: u64,
     body: String,
+    said: Option<String>,
     input: Option<i64>,
     output: Option<i64>,
     defined: Option<i64>,
@@ -112,14 +109,11 @@ impl Store {
         mut visit: impl FnMut(&Sketch) + Send,
     ) -> Result<(), Error> {
         let aliases: HashMap<String, String> =
-            self.all("SELECT name, agent FROM aliases")?.into_iter().collect();
+            self.database.rows("SELECT name, agent FROM aliases", [])?.into_iter().collect();
         let (sender, batches) = mpsc::sync_channel::<Batch>(4);
         let parse = move || {
             for (mut sketch, rows) in batches.into_iter().flatten() {
-                sketch.steps = rows.iter().map(Stored::brief).collect::<Result<_, _>>()?;
-                for step in &mut sketch.steps {
-                    aliases.get(&step.agent).inspect(|agent| step.agent.clone_from(agent));
-                }
+                sketch.steps = rows.iter().map(|row| row.brief(&aliases)).collect::<Result<_, _>>()?;
                 visit(&sketch);
             }
             Ok(())
@@ -134,7 +128,8 @@ impl Store {
     /// It stops when `send` returns false.
     fn read_sketches(&self, filter: &str, send: impl Fn(Batch) -> bool) -> Result<(), Error> {
         let mut select = self.database.prepare(&format!(
-            "SELECT root, pathway, pathways.run, start_ns, steps.run, body, input, output, defined
+            "SELECT root, pathway, pathways.run, start_ns, steps.run, body, input, output, defined,
+                 (SELECT body FROM messages WHERE messages.id = said)
              FROM pathways CROSS JOIN steps ON steps.pathway = pathways.id {filter} ORDER BY root",
         ))?;
         let (mut rows, mut batch) = (select.query([])?, Batch::new());
@@ -144,7 +139,7 @@ impl Store {
                 if batch.len() == BATCH && !send(std::mem::take(&mut batch)) {
                     break;
                 }
-                let anchor = self.anchor(row.get(2)?, row.get(3)?)?;
+                let anchor = anchor(&self.database, row.get(2)?, row.get(3)?)?;
                 batch.push((Sketch { id: root, anchor, ..Sketch::default() }, Vec::new()));
             }
             let Some((sketch, steps)) = batch.last_mut() else { continue };
@@ -158,6 +153,7 @@ impl Store {
             steps.push(Stored {
                 run: row.get::<_, i64>(4)? as u64,
                 body: body.to_owned(),
+                said: row.get(9)?,
                 input: row.get(6)?,
                 output: row.get(7)?,
                 defined: row.get(8)?,
@@ -188,8 +184,9 @@ impl Store {
 }
 
 impl Stored {
-    fn brief(&self) -> Result<Brief, Error> {
+    fn brief(&self, aliases: &HashMap<String, String>) -> Result<Brief, Error> {
         let body: Body = serde_json::from_str(&self.body)?;
+        let said: Said = self.said.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
         let Stored { run, input, output, defined, is_copy, .. } = *self;
         let trial = body.http.and_then(|http| http.request_headers.trial);
         let llm = body.llm.filter(|llm| llm.operation != Operation::Embeddings);
@@ -197,13 +194,13 @@ impl Stored {
             let rest = [llm.requested_model, llm.previous_response_id, llm.settings];
             let rest = rest.map(|raw| raw.map(RawValue::get));
             let hasher = BuildHasherDefault::<DefaultHasher>::new();
-            let others = llm.other_choices.into_iter().map(Text::Given);
+            let others = said.other_choices.into_iter().map(Text::Given);
             BriefCall {
                 response_id: llm.response_id,
                 hit_token_limit: llm.finish_reason.as_deref().is_some_and(is_token_limit),
                 tokens: llm.input_tokens.zip(llm.output_tokens).map(|(a, b)| a.saturating_add(b)),
                 request: input.map(|input| hasher.hash_one((input, defined, rest))),
-                task: llm.task.map(Text::Given).or(input.map(Text::Question)),
+                task: said.task.map(Text::Given).or(input.map(Text::Question)),
                 answers: output.map(Text::Message).into_iter().chain(others).collect(),
                 trial,
                 pipeline: llm.pipeline,
@@ -215,12 +212,12 @@ impl Stored {
             id: body.id,
             run,
             kind: body.kind,
-            agent: body.agent,
+            agent: aliases.get(&body.agent).cloned().or(said.agent).unwrap_or(body.agent),
             span: body.span,
             outcome: body.outcome,
             is_complete: body.incomplete_reasons.is_empty(),
             is_unreadable: body.kind == Kind::Tcp && is_tls,
-            keys: body.keys,
+            keys: said.keys,
             call: llm.map(call),
         })
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use pathprobe_model::{LogLine, Pathway, Resources, Span, Usage};
 use rusqlite::params;
 
-use crate::{Batch, Error, Store};
+use crate::{Batch, Error, Query, Store, chain::{Head, Kind, content_digest}, messages::{self, Stored}};
 
 /// A line may be written this long before a pathway's first request, or be read this long after
 /// its end.
@@ -16,52 +16,47 @@ const SAMPLE_MARGIN: Duration = Duration::from_secs(2);
 const MAX_LOGS: usize = 1000;
 
 impl Batch<'_> {
-    pub fn add_log(&self, line: &LogLine) -> Result<(), Error> {
+    pub fn add_log(&self, mut line: LogLine) -> Result<(), Error> {
+        let text = line.text.take().map(|text| messages::put(&self.transaction, &text));
+        self.add_log_facts(&line, text.transpose()?).map(drop)
+    }
+
+    /// Stores a line whose text has been taken out and stored. Returns its entry.
+    pub(crate) fn add_log_facts(&self, line: &LogLine, text: Option<Stored>) -> Result<i64, Error> {
         let pid = line.pid.filter(|_| !line.fault.is_some_and(|fault| fault.is_host_wide()));
-        let values = params![
-            self.stored,
-            self.run,
-            line.time.0 as i64,
-            pid,
-            line.fault.is_none(),
-            serde_json::to_string(line)?
-        ];
-        self.execute("INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?)", values)
+        let content = content_digest([None, None, None, text.map(|text| text.digest)]);
+        let head = Head { run: Some(self.run), content: Some(content), ..Head::of(Kind::Log) };
+        let (body, said) = (serde_json::to_string(line)?, text.map(|text| text.id));
+        let (entry, time) = (self.append(head, &body)?, line.time.0 as i64);
+        let values = params![entry, self.run, time, pid, line.fault.is_none(), said, content, body];
+        self.execute("INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?)", values).map(|()| entry)
     }
 
     pub fn add_usage(&self, usage: &Usage) -> Result<(), Error> {
         let values = params![
-            self.stored,
+            self.next_entry()?,
             self.run,
             usage.cgroup,
             usage.time.0 as i64,
             serde_json::to_string(usage)?
         ];
-        self.execute("INSERT INTO usage VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", values)
+        self.execute("INSERT INTO usage VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", values)?;
+        self.append_row(Head { run: Some(self.run), ..Head::of(Kind::Usage) })
     }
 }
 
 impl Store {
-    /// `runs` is a JSON list of those that the pathway has steps in.
-    pub(crate) fn surround(&self, pathway: &mut Pathway, runs: &str) -> Result<(), Error> {
-        let Span { start, end } = pathway.span();
-        let commands = pathway.steps.iter().filter_map(|step| Some(step.exec.as_ref()?.pid));
-        let pids: BTreeSet<u32> =
-            pathway.steps.iter().filter_map(|step| step.pid()).chain(commands).collect();
-        let mut select = self.database.prepare_cached(
-            "SELECT body, total FROM logs JOIN (
-                 SELECT rowid AS line, count(*) OVER () AS total FROM logs
-                 WHERE run IN (SELECT value FROM json_each(?)) AND time_ns BETWEEN ? AND ?
-                     AND (pid IS NULL OR +pid IN (SELECT value FROM json_each(?)))
-                 ORDER BY rank, time_ns LIMIT ?
-             ) ON logs.rowid = line ORDER BY time_ns, line",
-        )?;
-        let [from, until] = [start - LOG_MARGIN, end + LOG_MARGIN].map(|time| time.0 as i64);
-        let values = params![runs, from, until, serde_json::to_string(&pids)?, MAX_LOGS as i64];
-        for row in select.query_map(values, |row| <(String, i64)>::try_from(row))? {
-            let (body, total) = row?;
-            pathway.logs.push(serde_json::from_str(&body)?);
-            pathway.logs_omitted = (total as u64).saturating_sub(MAX_LOGS as u64);
+    /// `runs` is a JSON list of those that the pathway has steps in. Returns the entries that it took.
+    pub(crate) fn surround(&self, pathway: &mut Pathway, runs: &str) -> Result<Vec<i64>, Error> {
+        let (Span { start, end }, mut entries) = (pathway.span(), Vec::new());
+        let (lines, total) = self.lines_of(pathway, runs, MAX_LOGS as i64)?;
+        pathway.logs_omitted = total.saturating_sub(MAX_LOGS as u64);
+        for entry in lines {
+            let query = "SELECT body, said FROM logs WHERE entry = ?";
+            let Some((body, said)) = self.database.row::<(String, Option<_>)>(query, [entry])? else { continue };
+            let text = said.map(|id| messages::get(&self.database, id)).transpose()?;
+            pathway.logs.push(LogLine { text, ..serde_json::from_str(&body)? });
+            entries.push(entry);
         }
 
         let processes = pathway.steps.iter().filter_map(|step| step.process.as_ref());
@@ -69,8 +64,8 @@ impl Store {
             processes.filter_map(|it| it.origin.cgroup.as_ref()).collect();
         let mut select = self.database.prepare_cached(
             "WITH own AS NOT MATERIALIZED (
-                 SELECT time_ns, body FROM usage WHERE run IN (SELECT value FROM json_each(?1)) AND cgroup = ?2
-             ) SELECT body FROM own WHERE time_ns
+                 SELECT entry, time_ns, body FROM usage WHERE run IN (SELECT value FROM json_each(?1)) AND cgroup = ?2
+             ) SELECT entry, body FROM own WHERE time_ns
                  BETWEEN coalesce((SELECT max(time_ns) FROM own WHERE time_ns BETWEEN ?3 - ?5 AND ?3), ?3)
                  AND coalesce((SELECT min(time_ns) FROM own WHERE time_ns BETWEEN ?4 AND ?4 + ?5), ?4)
              ORDER BY time_ns",
@@ -83,12 +78,36 @@ impl Store {
                 end.0 as i64,
                 SAMPLE_MARGIN.as_nanos() as i64
             ];
-            let bodies = select.query_map(values, |row| row.get::<_, String>(0))?;
-            let samples = bodies.map(|body| Ok(serde_json::from_str(&body?)?));
-            pathway
-                .resources
-                .extend(Resources::over(&samples.collect::<Result<Vec<Usage>, Error>>()?));
+            let mut samples: Vec<Usage> = Vec::new();
+            for row in select.query_map(values, |row| <(i64, String)>::try_from(row))? {
+                let (entry, body) = row?;
+                samples.push(serde_json::from_str(&body)?);
+                entries.push(entry);
+            }
+            pathway.resources.extend(Resources::over(&samples));
         }
-        Ok(())
+        Ok(entries)
+    }
+
+    /// The entries of at most `limit` of a pathway's log lines, in order of time, and how many it has.
+    pub(crate) fn lines_of(
+        &self,
+        pathway: &Pathway,
+        runs: &str,
+        limit: i64,
+    ) -> Result<(Vec<i64>, u64), Error> {
+        let Span { start, end } = pathway.span();
+        let commands = pathway.steps.iter().filter_map(|step| Some(step.exec.as_ref()?.pid));
+        let pids: BTreeSet<u32> =
+            pathway.steps.iter().filter_map(|step| step.pid()).chain(commands).collect();
+        let query = "SELECT time_ns, entry, count(*) OVER () FROM logs
+                     WHERE run IN (SELECT value FROM json_each(?)) AND time_ns BETWEEN ? AND ?
+                         AND (pid IS NULL OR +pid IN (SELECT value FROM json_each(?)))
+                     ORDER BY rank, time_ns LIMIT ?";
+        let [from, until] = [start - LOG_MARGIN, end + LOG_MARGIN].map(|time| time.0 as i64);
+        let values = params![runs, from, until, serde_json::to_string(&pids)?, limit];
+        let mut lines: Vec<(i64, i64, i64)> = self.database.rows(query, values)?;
+        lines.sort_unstable();
+        Ok((lines.iter().map(|line| line.1).collect(), lines.first().map_or(0, |line| line.2 as u64)))
     }
 }

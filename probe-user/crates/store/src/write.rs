@@ -1,119 +1,175 @@
 //! Appending to the store, a batch at a time.
 
-use jiff::Timestamp;
-use pathprobe_model::{Anchor, Connection, Links, Raised, Run, Step};
-use rusqlite::{OptionalExtension, Transaction, TransactionBehavior, params};
+use std::{cell::Cell, path::Path};
 
-use crate::{Error, Store, messages, nanoseconds};
+use jiff::Timestamp;
+use pathprobe_model::{Connection, Id, Links, Raised, Step};
+use rusqlite::{Transaction, TransactionBehavior, params};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Query, Store,
+    chain::{Head, Kind, Merge, Times, content_digest},
+    messages::{self, Parts},
+    nanoseconds,
+    read::{anchor, parse_id},
+    said::Said,
+};
 
 /// Writes for one run. They are all kept, or none is.
 pub struct Batch<'a> {
     pub(crate) transaction: Transaction<'a>,
+    pub(crate) directory: &'a Path,
     pub(crate) run: i64,
     pub(crate) stored: i64,
+    /// 0 until it has been looked up.
+    pub(crate) next_entry: Cell<i64>,
+    /// Whether the batch has something that must not wait for the next checkpoint.
+    pub(crate) must_seal: Cell<bool>,
+    pub(crate) ended_run: Cell<Option<i64>>,
+}
+
+/// The body of a finding's entry. It takes the place of an earlier one on the same `topic`.
+#[derive(Serialize, Deserialize)]
+pub struct Topical {
+    pub topic: String,
+    #[serde(flatten)]
+    pub finding: Raised,
 }
 
 impl Store {
-    /// Returns the run's number.
-    pub fn begin_run(&mut self, run: &Run, anchor: Anchor) -> Result<u64, Error> {
-        let mut batch = self.batch(0)?;
-        batch
-            .transaction
-            .execute("INSERT INTO runs (body) VALUES (?)", [serde_json::to_string(run)?])?;
-        batch.run = batch.transaction.last_insert_rowid();
-        batch.add_anchor(anchor)?;
-        let number = batch.run as u64;
-        batch.commit().map(|()| number)
-    }
-
     /// Keeps a finding on its step's pathway, in place of an earlier one on the same `topic`.
-    pub fn raise(&self, topic: &str, finding: &Raised) -> Result<(), Error> {
-        self.database.execute(
-            "INSERT OR REPLACE INTO raised SELECT pathway, ?, ? FROM steps WHERE id = ?",
-            [topic, &serde_json::to_string(finding)?, &finding.step.to_string()],
-        )?;
-        Ok(())
+    pub fn raise(&mut self, topic: &str, finding: &Raised) -> Result<(), Error> {
+        let batch = self.batch(0)?;
+        batch.raise(&Topical { topic: topic.to_owned(), finding: finding.clone() })?;
+        batch.commit()
     }
 
     pub fn batch(&mut self, run: u64) -> Result<Batch<'_>, Error> {
-        let transaction =
-            self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        Ok(Batch { transaction, run: run as i64, stored: nanoseconds(Timestamp::now()) })
+        Ok(Batch {
+            transaction: self.database.transaction_with_behavior(TransactionBehavior::Immediate)?,
+            directory: &self.directory,
+            run: run as i64,
+            stored: nanoseconds(Timestamp::now()),
+            next_entry: Cell::new(0),
+            must_seal: Cell::new(false),
+            ended_run: Cell::new(None),
+        })
     }
 }
 
 impl Batch<'_> {
-    pub fn add_step(&self, mut step: Step, links: &Links) -> Result<(), Error> {
-        let pathway = links.pathway.to_string();
-        let start = step.span.start.0 as i64;
-        self.execute(
-            "INSERT INTO pathways (id, root, run, start_ns) VALUES (?1, ?1, ?2, ?3) ON CONFLICT DO NOTHING",
-            params![pathway, self.run, start],
-        )?;
-        self.execute(
-            "UPDATE pathways SET start_ns = ?1 WHERE ?1 < start_ns AND id = (SELECT root FROM pathways WHERE id = ?2)",
-            params![start, pathway],
-        )?;
-        for label in step.labels() {
-            self.execute(
-                "INSERT INTO labels VALUES (?, ?) ON CONFLICT DO NOTHING",
-                [label, &pathway],
-            )?;
-        }
-
-        let (mut input, mut output, mut defined) = (None, None, None);
+    /// Returns its entry.
+    pub fn add_step(&self, mut step: Step, links: &Links) -> Result<i64, Error> {
+        let (database, mut parts) = (&self.transaction, Parts::default());
+        self.add_labels(&step, links.pathway)?;
         if let Some(llm) = &mut step.llm {
             if let Some(list) = llm.input.take_if(|list| !list.is_empty()) {
-                input = messages::put_list(&self.transaction, &list)?;
+                parts[0] = messages::put_list(database, &list)?;
             }
             if let Some(message) = llm.output() {
-                output = Some(messages::put(&self.transaction, &message)?);
+                parts[1] = Some(messages::put(database, &message)?);
                 (llm.output_text, llm.tool_calls) = (None, Vec::new());
             }
             if !llm.definitions.is_null() {
-                defined = Some(messages::put(&self.transaction, &llm.definitions.take())?);
+                parts[2] = Some(messages::put(database, &llm.definitions.take())?);
             }
         }
+        parts[3] = Said::take(&mut step).map(|said| messages::put(database, &said)).transpose()?;
+        let (entry, _) = self.add_facts(&step, links.pathway, parts)?;
+        self.add_links(links).map(|()| entry)
+    }
+
+    pub(crate) fn add_labels(&self, step: &Step, pathway: Id) -> Result<(), Error> {
+        step.labels().try_for_each(|label| {
+            let values = [label, &pathway.to_string()];
+            self.execute("INSERT INTO labels VALUES (?, ?) ON CONFLICT DO NOTHING", values)
+        })
+    }
+
+    /// Stores a step whose content has been taken out and stored. Returns its entry and its times.
+    pub(crate) fn add_facts(
+        &self,
+        step: &Step,
+        pathway: Id,
+        parts: Parts,
+    ) -> Result<(i64, Times), Error> {
+        let (own, start) = (pathway.to_string(), step.span.start.0 as i64);
+        let anchor = anchor(&self.transaction, self.run, start)?;
+        let [began, ended] =
+            [step.span.start, step.span.end].map(|time| nanoseconds(anchor.wall_time(time)));
         self.execute(
-            "INSERT INTO steps (stored_ns, id, pathway, run, input, output, defined, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            params![
-                self.stored,
-                step.id.to_string(),
-                pathway,
-                self.run,
-                input,
-                output,
-                defined,
-                serde_json::to_string(&step)?
-            ],
+            "INSERT INTO pathways VALUES (?1, ?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING",
+            params![own, self.run, start, began],
         )?;
-        self.add_links(links)
+        self.execute(
+            "UPDATE pathways SET start_ns = ?1, began_ns = ?2
+             WHERE ?1 < start_ns AND id = (SELECT root FROM pathways WHERE id = ?3)",
+            params![start, began, own],
+        )?;
+
+        let (body, times) = (serde_json::to_string(step)?, Times(began, ended.max(began)));
+        let content = content_digest(parts.map(|part| Some(part?.digest)));
+        let head = Head {
+            kind: Kind::Step,
+            run: Some(self.run),
+            pathway: Some(pathway),
+            times: Some(times),
+            content: Some(content),
+        };
+        let (entry, id) = (self.append(head, &body)?, step.id.to_string());
+        let [input, output, defined, said] = parts.map(|part| Some(part?.id));
+        self.execute(
+            "INSERT INTO steps (entry, stored_ns, id, pathway, run, input, output, defined, said, content, body)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![entry, self.stored, id, own, self.run, input, output, defined, said, content, body],
+        )?;
+        Ok((entry, times))
     }
 
     pub fn add_links(&self, Links { pathway, merged, edges }: &Links) -> Result<(), Error> {
-        let pathway = pathway.to_string();
         // Another recorder may have merged either since the linker saw it, and retention may have deleted it.
-        let mut root_of =
-            self.transaction.prepare_cached("SELECT root FROM pathways WHERE id = ?")?;
+        let root_of = |id: &Id| {
+            let query = "SELECT root FROM pathways WHERE id = ?";
+            self.transaction.row(query, [id.to_string()]).map(|row| row.map(|(root,)| root))
+        };
         for old in merged {
-            let [kept, old] = [&pathway, &old.to_string()]
-                .map(|id| root_of.query_row([id], |row| row.get::<_, String>(0)).optional());
-            let Some((kept, old)) = kept?.zip(old?) else { continue };
+            let roots: Option<(String, String)> = root_of(pathway)?.zip(root_of(old)?);
+            let Some((kept, old)) = roots.filter(|(kept, old)| kept != old) else { continue };
             self.execute(
-                "UPDATE pathways SET (run, start_ns) = (SELECT min(run), min(start_ns) FROM pathways WHERE id IN (?1, ?2)) WHERE id = ?1",
+                "UPDATE pathways SET (run, start_ns, began_ns) =
+                     (SELECT min(run), min(start_ns), min(began_ns) FROM pathways WHERE id IN (?1, ?2))
+                 WHERE id = ?1",
                 [&kept, &old],
             )?;
             self.execute("UPDATE pathways SET root = ? WHERE root = ?", [&kept, &old])?;
+            let head = Head { pathway: Some(parse_id(&kept)?), ..Head::of(Kind::Merge) };
+            self.note(head, &Merge { merged: parse_id(&old)? })?;
         }
-        if edges.is_empty() || !root_of.exists([&pathway])? {
+        if edges.is_empty() || root_of(pathway)?.is_none() {
             return Ok(());
         }
         edges.iter().try_for_each(|edge| {
+            let [own, from, to] = [*pathway, edge.from, edge.to].map(String::from);
             self.execute(
-                "INSERT INTO edges (pathway, source, target, evidence) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-                params![pathway, edge.from.to_string(), edge.to.to_string(), edge.evidence.name()],
-            )
+                "INSERT INTO edges VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                params![self.next_entry()?, own, from, to, edge.evidence.name()],
+            )?;
+            self.append_row(Head { pathway: Some(*pathway), ..Head::of(Kind::Edge) })
         })
+    }
+
+    pub(crate) fn raise(&self, topical: &Topical) -> Result<(), Error> {
+        let body = serde_json::to_string(topical)?;
+        let query = "SELECT pathway FROM steps WHERE id = ?1 AND ?2 IS NOT (
+                         SELECT body FROM entries WHERE pathway = steps.pathway AND kind = 'finding'
+                             AND body ->> 'topic' = ?3 ORDER BY number DESC LIMIT 1)";
+        let values = [&topical.finding.step.to_string(), &body, &topical.topic];
+        if let Some((pathway,)) = self.transaction.row::<(String,)>(query, values)? {
+            self.append(Head { pathway: Some(parse_id(&pathway)?), ..Head::of(Kind::Finding) }, &body)?;
+            self.must_seal.set(true);
+        }
+        Ok(())
     }
 
     pub fn add_connection(&self, connection: &Connection) -> Result<(), Error> {
@@ -124,22 +180,15 @@ impl Batch<'_> {
         )
     }
 
-    pub fn add_anchor(&self, anchor: Anchor) -> Result<(), Error> {
-        self.execute(
-            "INSERT INTO anchors (run, boot_ns, wall_ns) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-            params![self.run, anchor.boot.0 as i64, anchor.wall.as_nanosecond() as i64],
-        )
-    }
-
-    pub fn update_run(&self, run: &Run) -> Result<(), Error> {
-        self.execute(
-            "UPDATE runs SET body = ? WHERE id = ?",
-            params![serde_json::to_string(run)?, self.run],
-        )
-    }
-
+    /// It makes a checkpoint first, if one is due.
     pub fn commit(self) -> Result<(), Error> {
+        self.seal()?;
         Ok(self.transaction.commit()?)
+    }
+
+    pub fn commit_signed(self) -> Result<(), Error> {
+        self.must_seal.set(true);
+        self.commit()
     }
 
     pub(crate) fn execute(
@@ -147,7 +196,6 @@ impl Batch<'_> {
         statement: &str,
         parameters: impl rusqlite::Params,
     ) -> Result<(), Error> {
-        self.transaction.prepare_cached(statement)?.execute(parameters)?;
-        Ok(())
+        self.transaction.change(statement, parameters).map(drop)
     }
 }
