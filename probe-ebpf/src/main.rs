@@ -31,6 +31,7 @@ mod sweep;
 mod tc;
 mod tcp;
 mod tls;
+mod trace;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

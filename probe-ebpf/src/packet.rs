@@ -21,6 +21,8 @@ pub struct Segment {
     pub tuple: Tuple,
     pub sequence: u32,
     pub acknowledged: u32,
+    /// Where its IP header is.
+    pub start: u32,
     /// The IP and TCP headers together.
     pub header_len: u32,
     pub payload_len: u32,
@@ -105,7 +107,7 @@ pub fn parse(skb: *mut __sk_buff, way: u8, link_len: u32) -> Option<Segment> {
 
     // The IP header of a packet over 64 KiB holds no length.
     let total_len = if total_len == 0 { skb_len.wrapping_sub(link_len) } else { total_len };
-    segment([source, destination], &tcp, way, [ip_len, total_len], id)
+    segment([source, destination], &tcp, way, [link_len, ip_len, total_len], id)
 }
 
 #[inline(always)]
@@ -113,7 +115,7 @@ fn segment(
     [source, destination]: [[u32; 4]; 2],
     tcp: &Tcp,
     way: u8,
-    [ip_len, total_len]: [u32; 2],
+    [start, ip_len, total_len]: [u32; 3],
     id: u16,
 ) -> Option<Segment> {
     let (from, to) = (u16::from_be(tcp.source), u16::from_be(tcp.destination));
@@ -127,6 +129,7 @@ fn segment(
         tuple,
         sequence: u32::from_be(tcp.sequence),
         acknowledged: u32::from_be(tcp.acknowledged),
+        start,
         header_len,
         payload_len: total_len.checked_sub(header_len)?,
         id,
@@ -161,7 +164,7 @@ impl Plain {
     pub fn segment(self, way: u8) -> Option<Segment> {
         let Plain(ip) = self;
         let ends = [ip.source, ip.destination].map(Tuple::mapped);
-        segment(ends, &ip.tcp, way, [20, u16::from_be(ip.total_len).into()], ip.id)
+        segment(ends, &ip.tcp, way, [ETHERNET_LEN, 20, u16::from_be(ip.total_len).into()], ip.id)
     }
 }
 

@@ -101,13 +101,13 @@ fn on_packet(skb: *mut __sk_buff, way: u8) -> Option<()> {
     // SAFETY: `skb` is the program's context.
     let socket = socket::by_cookie(unsafe { bpf_get_socket_cookie(skb.cast()) })?;
     let segment = packet::parse(skb, way, 0)?;
-    if segment.flags & (SYN | RST) != 0 {
+    if segment.flags & SYN != 0 {
         return None;
     }
     if !socket.is_under_tc() {
         tc::follow_at_socket(socket, skb, &segment, way);
     }
-    if segment.payload_len == 0 {
+    if segment.payload_len == 0 || segment.flags & RST != 0 {
         return None;
     }
     let payload = Payload { skb, segment: &segment };

@@ -88,11 +88,22 @@ pub fn count(index: u32, amount: u64) {
 /// Room for a record other than a chunk, to be given to [`submit`].
 #[inline(always)]
 pub fn reserve<T>() -> Option<RingBufEntry<T>> {
-    let entry = EVENTS.reserve(0);
+    let entry = try_reserve();
     if entry.is_none() {
         count(counter::RING_FULL, 1);
     }
     entry
+}
+
+/// The same for a record whose loss is counted in another way.
+#[inline(always)]
+pub fn try_reserve<T>() -> Option<RingBufEntry<T>> {
+    EVENTS.reserve(0)
+}
+
+#[inline(always)]
+pub fn is_mostly_empty() -> bool {
+    EVENTS.query(BPF_RB_AVAIL_DATA.into()) < setting(|settings| &settings.ring_bytes) / 4
 }
 
 /// The reader drains the ring on a timer, so the workload does not pay for waking it.

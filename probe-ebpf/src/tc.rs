@@ -21,6 +21,7 @@ use crate::{
     packet::{self, ACK, FIN, Plain, RST, SYN, Segment, after},
     ring,
     socket::Socket,
+    trace,
 };
 
 #[map]
@@ -71,8 +72,7 @@ pub fn counts(socket: &Socket) -> Option<&'static WireCounts> {
 pub fn follow_at_socket(socket: &Socket, skb: *mut __sk_buff, segment: &Segment, way: u8) {
     // SAFETY: as in `follow`.
     match FLOWS.get_ptr_mut(socket.streams.id).map(|flow| unsafe { &mut *flow }) {
-        Some(flow) if way == direction::IN => arrived(flow, skb, segment, 0),
-        Some(flow) => departed(flow, segment),
+        Some(flow) => observe(flow, skb, segment, way, 0),
         None => {}
     }
 }
@@ -124,32 +124,60 @@ fn follow_any<const WAY: u8>(skb: *mut __sk_buff) {
 #[inline(always)]
 fn follow<const WAY: u8>(skb: *mut __sk_buff, segment: Option<Segment>) -> Option<()> {
     let segment = segment?;
-    if *FLOW_PORTS.get(segment.tuple.port_slot())? == 0 || segment.flags & (SYN | RST) != 0 {
+    if *FLOW_PORTS.get(segment.tuple.port_slot())? == 0 || segment.flags & SYN != 0 {
         return None;
     }
     // SAFETY: `skb` is the program's context, and the entry stays valid until the program ends. One
     // connection's packets seldom run on two CPUs at once, and a race can only miscount.
     let (flow, interface) =
         unsafe { (&mut *FLOWS.get_ptr_mut(segment.tuple.key())?, (*skb).ifindex) };
-    if WAY == direction::IN {
-        arrived(flow, skb, &segment, interface);
-    } else {
-        departed(flow, &segment);
-    }
+    observe(flow, skb, &segment, WAY, interface);
     Some(())
 }
 
 #[inline(always)]
-fn arrived(flow: &mut Flow, skb: *mut __sk_buff, segment: &Segment, interface: u32) {
+fn observe(flow: &mut Flow, skb: *mut __sk_buff, segment: &Segment, way: u8, interface: u32) {
+    let is_first_sight = if segment.flags & RST != 0 {
+        let usual = if way == direction::IN { flow.interface } else { flow.trace.interface };
+        usual == interface || usual == 0
+    } else if way == direction::IN {
+        arrived(flow, skb, segment, interface)
+    } else {
+        let is_first_sight = leaves_here(flow, segment, interface);
+        departed(flow, segment);
+        is_first_sight
+    };
+    if is_first_sight {
+        trace::packet(flow, skb, segment, way);
+    }
+}
+
+/// False for a packet that an interface above this one has shown.
+#[inline(always)]
+fn leaves_here(flow: &mut Flow, segment: &Segment, interface: u32) -> bool {
+    let (end, trace) = (segment.sequence.wrapping_add(segment.payload_len), &mut flow.trace);
+    let has_more = trace.interface == 0 || after(end, trace.sent);
+    if has_more {
+        trace.sent = end;
+    }
+    if has_more || after(segment.acknowledged, flow.acknowledged) {
+        trace.interface = interface;
+    }
+    trace.interface == interface
+}
+
+/// False for a packet that is not of the stream, or that an interface below this one has shown.
+#[inline(always)]
+fn arrived(flow: &mut Flow, skb: *mut __sk_buff, segment: &Segment, interface: u32) -> bool {
     let len = segment.payload_len + u32::from(segment.flags & FIN);
     let end = segment.sequence.wrapping_add(len);
     let is_new = after(end, flow.highest);
     if is_new && end.wrapping_sub(flow.highest) > MAX_WINDOW {
-        return;
+        return false;
     }
     if interface != flow.interface {
         if !is_new && flow.interface != 0 {
-            return;
+            return false;
         }
         flow.interface = interface;
     }
@@ -182,6 +210,7 @@ fn arrived(flow: &mut Flow, skb: *mut __sk_buff, segment: &Segment, interface: u
     if segment.payload_len > 0 {
         time_arrival(flow);
     }
+    true
 }
 
 #[inline(always)]

@@ -19,7 +19,15 @@ pub struct Settings {
     pub rules: u32,
     /// The service's own process, which is never in scope. With 0, costs are not measured.
     pub service_pid: u32,
-    pub _pad: u32,
+    /// One of [`tracing`].
+    pub tracing: u32,
+}
+
+/// How much of each packet goes into the packet trace.
+pub mod tracing {
+    pub const NONE: u32 = 0;
+    pub const HEADERS: u32 = 1;
+    pub const FULL: u32 = 2;
 }
 
 /// Indexes into the per-CPU `TALLIES` array.
@@ -178,6 +186,22 @@ pub struct Flow {
     pub next_id: u16,
     pub _pad: [u8; 6],
     pub holes: [OpenHole; MAX_OPEN_HOLES],
+    pub trace: FlowTrace,
+}
+
+/// What the packet trace keeps for one connection.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct FlowTrace {
+    /// The period of about a second that `traced` counts in.
+    pub period: u32,
+    pub traced: u32,
+    /// Since the last packet that was traced.
+    pub omitted: u32,
+    /// Where outbound packets are first seen, and the end of the highest sequence range among them.
+    pub interface: u32,
+    pub sent: u32,
+    pub _pad: u32,
 }
 
 impl Tuple {

@@ -19,6 +19,7 @@ pub mod kind {
     pub const SILENCE: u8 = 9;
     /// A process has run a program, and the rules keep it out.
     pub const EXCLUDED: u8 = 10;
+    pub const PACKET: u8 = 11;
 }
 
 /// Where a chunk's bytes were taken.
@@ -194,6 +195,21 @@ pub struct Interval {
     pub socket: u64,
     pub start: u64,
     pub end: u64,
+}
+
+/// The head of a traced packet. `kept` bytes follow, from its IP header on, then unused space.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Packet {
+    pub kind: u8,
+    pub direction: u8,
+    pub header_len: u16,
+    pub kept: u32,
+    pub time: u64,
+    pub socket: u64,
+    pub len: u32,
+    /// How many of its connection's packets were not traced, since the last that was.
+    pub omitted: u32,
 }
 
 /// A fork, an exit, or the head of an [`Exec`].

@@ -43,6 +43,7 @@ pub fn begin(
             content: config.keeps_content(),
             started: Timestamp::now(),
             ended: None,
+            bundle: None,
             status: Status::default(),
         },
         scrubber: Scrubber::new(config.redactions(), environment),

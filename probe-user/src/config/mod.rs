@@ -2,6 +2,7 @@
 
 mod cert;
 mod keys;
+mod retention;
 mod scope;
 mod service;
 mod units;
@@ -16,6 +17,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use pathprobe_capture::{LogSources, Rules, Stdio, TcMode};
+use pathprobe_model::Tracing;
 use pathprobe_pathway::{AgentRule, KeyRule};
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de::Error};
@@ -23,6 +25,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use self::units::{GIB, KIB, MIB, RingSize, Size};
 pub use self::{
     cert::{Cert, Fraction},
+    retention::Keeping,
     service::{Address, Endpoints, Service},
 };
 use crate::cli::{self, Content, WrongCall};
@@ -34,7 +37,9 @@ const DEFAULT_RING: usize = 64 * MIB;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub store: Option<PathBuf>,
+    profile: retention::Profile,
     pub content: Option<Content>,
+    packets: Tracing,
     interfaces: Option<Vec<String>>,
     stdio: Option<bool>,
     tc: Tc,
@@ -48,7 +53,7 @@ pub struct Config {
     scope: scope::Scope,
     pub service: Service,
     pub http: service::Http,
-    pub retention: service::Retention,
+    retention: retention::Retention,
     pub budgets: service::Budgets,
     pub otlp: service::Otlp,
     /// The service keeps no content by default, and its limits come from its memory budget.
@@ -147,7 +152,8 @@ impl Config {
     }
 
     pub fn keeps_content(&self) -> bool {
-        self.content.map_or(!self.is_service, |content| content == Content::Full)
+        let by_default = !self.is_service || self.keeping().is_audit;
+        self.content.map_or(by_default, |content| content == Content::Full)
     }
 
     /// Whether a run that began under `other` can go on under this.
@@ -173,6 +179,7 @@ impl Config {
             rules: self.rules(),
             service_pid: None,
             detached: Vec::new(),
+            tracing: self.packets,
             interfaces: self.interfaces.clone(),
             stdio: match self.stdio {
                 None => Stdio::OnceNeeded,
@@ -191,6 +198,7 @@ impl Config {
         let (limits, default) = (&self.limits, pathprobe_decode::Limits::default());
         let bytes = |size: Option<Size>, default| size.map_or(default, |Size(bytes)| bytes);
         pathprobe_decode::Limits {
+            tracing: self.packets,
             head_bytes: bytes(limits.head, default.head_bytes),
             body_bytes: bytes(limits.body, self.share_of_memory(8).unwrap_or(default.body_bytes)),
             // The margin is cut off after scrubbing, with any key that the decoder cut in half.

@@ -14,12 +14,15 @@ use serde::Deserialize;
 
 use super::{
     Config,
-    units::{GIB, Length, MIB, Percentage, Size, TIB},
+    units::{GIB, Length, MIB, Percentage, Size},
 };
 use crate::cli::WrongCall;
 
 const DEFAULT_PORT: u16 = 9477;
 const MIN_TOKEN: usize = 16;
+
+/// Gives the text of a file that the config names.
+type Read<'a> = dyn FnMut(&Path) -> Result<String, String> + 'a;
 
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -35,13 +38,8 @@ pub struct Http {
     pub token_file: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
-}
-
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Retention {
-    age: Length,
-    size: Size<MIB, { 64 * TIB }>,
+    /// Names that the page and the API may be asked for by, as through a proxy.
+    pub hosts: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -88,18 +86,6 @@ impl Service {
     }
 }
 
-impl Default for Retention {
-    fn default() -> Retention {
-        Retention { age: Length(Duration::from_secs(30 * 86_400)), size: Size(10 * GIB) }
-    }
-}
-
-impl Retention {
-    pub fn for_store(&self) -> pathprobe_store::Retention {
-        pathprobe_store::Retention::new(self.age.0, self.size.0 as u64)
-    }
-}
-
 impl Default for Budgets {
     fn default() -> Budgets {
         Budgets {
@@ -134,12 +120,9 @@ impl TryFrom<String> for Address {
 }
 
 impl Config {
-    /// `read` gives the text of each file that is named.
-    pub fn endpoints(
-        &self,
-        read: &mut dyn FnMut(&Path) -> Result<String, String>,
-    ) -> Result<Endpoints> {
-        let Http { listen: Address(address), token_file, certificate, key } = &self.http;
+    /// The token and the certificate that it has, if any.
+    pub fn credentials(&self, read: &mut Read) -> Result<(Option<String>, Option<Identity>)> {
+        let Http { token_file, certificate, key, .. } = &self.http;
         let mut file = |path: &Option<PathBuf>| {
             path.as_deref().map(&mut *read).transpose().map_err(anyhow::Error::msg)
         };
@@ -153,16 +136,21 @@ impl Config {
             token.as_ref().is_none_or(is_sound),
             "the token must be one word of at least {MIN_TOKEN} ASCII characters; `openssl rand -hex 32` makes one"
         );
-        ensure!(
-            token.is_some() || address.ip().is_loopback(),
-            "{address} is not a loopback address, so it needs a token: set http.token_file, or PATHPROBE_TOKEN"
-        );
         let identity = match (file(certificate)?, file(key)?) {
             (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
             (None, None) => None,
             _ => bail!("http.certificate and http.key go together"),
         };
         identity.as_ref().map(Identity::for_server).transpose()?;
+        Ok((token, identity))
+    }
+
+    pub fn endpoints(&self, read: &mut Read) -> Result<Endpoints> {
+        let (Address(address), (token, identity)) = (self.http.listen, self.credentials(read)?);
+        ensure!(
+            token.is_some() || address.ip().is_loopback(),
+            "{address} is not a loopback address, so it needs a token: set http.token_file, or PATHPROBE_TOKEN"
+        );
 
         let Otlp { endpoint, protocol, content, all, delay } = &self.otlp;
         protocol
@@ -179,7 +167,7 @@ impl Config {
         };
         let settings = otlp::Settings::find(&given, &|name| std::env::var(name).ok(), read)?;
         Ok(Endpoints {
-            address: *address,
+            address,
             token,
             identity,
             exporter: settings.map(otlp::Client::new).transpose()?,

@@ -142,6 +142,7 @@ impl Pipeline {
                 *shed += 1
             }
             Decoded::Connection(_) if *level >= Level::OtherTraffic => {}
+            Decoded::Packets(_) if *level > Level::Nothing => {}
             kept => self.sink.send(Item::Decoded(kept)),
         });
         self.surroundings.advance(drained.up_to, &self.decoder, &mut |item| self.sink.send(item));

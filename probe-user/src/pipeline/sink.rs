@@ -48,7 +48,13 @@ pub enum Item {
 impl Item {
     /// About how many bytes of content it holds.
     fn weight(&self) -> usize {
-        let Item::Decoded(Decoded::Step(observed)) = self else { return 0 };
+        let observed = match self {
+            Item::Decoded(Decoded::Step(observed)) => observed,
+            Item::Decoded(Decoded::Packets(all)) => {
+                return all.iter().map(|packet| size_of_val(packet) + packet.data.len()).sum();
+            }
+            _ => return 0,
+        };
         let (step, clues) = (&observed.step, &observed.clues);
         let messages =
             step.llm.iter().flat_map(|llm| llm.input.iter().flatten()).map(|it| &it.content);

@@ -11,7 +11,12 @@ use pathprobe_model::{Outage, OutageKind};
 use pathprobe_serve::Metrics;
 use pathprobe_store::{Batch, Error, Retention, Store};
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+use crate::config::Keeping;
+
+const BUSY_INTERVAL: Duration = Duration::from_secs(1);
+/// Each deletion takes a checkpoint, so what is merely old goes no oftener than those are made anyway.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const WARNING_INTERVAL: Duration = Duration::from_secs(3600);
 /// While nothing is being stored.
 const IDLE_INTERVAL: Duration = Duration::from_secs(30);
 /// A step that is waiting must still be stored within a second.
@@ -20,9 +25,14 @@ const MAX_SWEEP: Duration = Duration::from_millis(300);
 const MIN_FREE: u64 = 4 << 20;
 
 pub struct Upkeep {
-    pub retention: Retention,
+    retention: Retention,
+    /// Whether its age is one that must be reached.
+    is_audit: bool,
     pub metrics: Arc<Metrics>,
+    last_look: Option<Instant>,
+    /// `None` while there is more to delete.
     last_sweep: Option<Instant>,
+    last_warning: Option<Instant>,
     /// Whether anything has been stored, or deleted, since.
     pub is_busy: bool,
     /// All that ended before this is in the store.
@@ -35,15 +45,23 @@ impl Upkeep {
     /// Under which the service's health has a failure to store.
     pub const TOPIC: &str = "store";
 
-    pub fn new(retention: Retention, metrics: Arc<Metrics>) -> Upkeep {
+    pub fn new(keeping: Keeping, metrics: Arc<Metrics>) -> Upkeep {
         Upkeep {
-            retention,
+            retention: Retention::new(keeping.age, keeping.bytes),
+            is_audit: keeping.is_audit,
             metrics,
+            last_look: None,
             last_sweep: None,
+            last_warning: None,
             is_busy: true,
             covered: Timestamp::now(),
             failure: None,
         }
+    }
+
+    pub fn set_keeping(&mut self, keeping: Keeping) {
+        (self.retention.age, self.retention.bytes) = (keeping.age, keeping.bytes);
+        (self.is_audit, self.last_sweep) = (keeping.is_audit, None);
     }
 
     pub fn has_failed(&self) -> bool {
@@ -52,8 +70,8 @@ impl Upkeep {
 
     pub fn is_due(&self) -> bool {
         let idle = IDLE_INTERVAL.min(self.retention.age / 2);
-        let interval = if self.is_busy || self.has_failed() { SWEEP_INTERVAL } else { idle };
-        self.last_sweep.is_none_or(|last| last.elapsed() >= interval)
+        let interval = if self.is_busy || self.has_failed() { BUSY_INTERVAL } else { idle };
+        self.last_look.is_none_or(|last| last.elapsed() >= interval)
     }
 
     pub fn fail(&mut self, error: &Error, store: &Store) {
@@ -78,7 +96,7 @@ impl Upkeep {
         run: Option<u64>,
         catch_up: impl FnOnce(&Batch) -> Result<(), Error>,
     ) {
-        self.last_sweep = Some(Instant::now());
+        self.last_look = Some(Instant::now());
         let has_room = !self.has_failed() || store.free_bytes().is_none_or(|free| free >= MIN_FREE);
         match has_room.then(|| self.note_progress(store, run, catch_up)) {
             Some(Ok(())) => self.sweep(store),
@@ -123,9 +141,18 @@ impl Upkeep {
 
     /// If this fails, storing still goes on.
     fn sweep(&mut self, store: &mut Store) {
+        let interval = SWEEP_INTERVAL.min(self.retention.age / 8);
+        if self.last_sweep.is_some_and(|last| last.elapsed() < interval)
+            && !self.retention.is_over_size(store).unwrap_or(true)
+        {
+            self.is_busy = false;
+            return;
+        }
+        self.look_ahead(store);
         let (began, swept) =
             (Instant::now(), self.retention.sweep(store, Timestamp::now(), MAX_SWEEP));
         self.is_busy = began.elapsed() >= MAX_SWEEP;
+        self.last_sweep = Some(began).filter(|_| !self.is_busy);
         let problem = swept.map(|swept| self.metrics.service.add_swept(&swept)).err();
         let problem = problem.map(|error| format!("retention cannot be applied: {error}"));
         if let Some(problem) =
@@ -134,6 +161,22 @@ impl Upkeep {
             tracing::error!("{problem}");
         }
         self.metrics.health.set("retention", problem);
+    }
+
+    /// Says so, before the size limit deletes anything, if it is going to.
+    fn look_ahead(&mut self, store: &Store) {
+        let (age, reach) = (self.retention.age, self.retention.forecast(store, Timestamp::now()));
+        let reach = reach.ok().flatten();
+        self.metrics.service.set_retention(self.is_audit.then_some(age), reach);
+        if let Some(reach) = reach.filter(|&reach| self.is_audit && reach < age)
+            && self.last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL)
+        {
+            self.last_warning = Some(Instant::now());
+            let [reach, age] = [reach, age].map(|time| time.as_secs_f64() / 86_400.0);
+            tracing::error!(
+                "at this rate retention.size holds {reach:.1} days of pathways, and {age:.0} are to be kept; raise it"
+            );
+        }
     }
 
     fn publish(&self, store: &Store) {

@@ -7,18 +7,18 @@ use std::{
 
 use jiff::Timestamp;
 use pathprobe_decode::Decoded;
-use pathprobe_model::{Anchor, BootTime, LogLine, Observed, Outage, OutageKind, Run, Status, Step};
+use pathprobe_model::{Anchor, BootTime, LogLine, Observed, Outage, OutageKind, Run, Status, Step, Timeline};
 use pathprobe_pathway::{
     AgentRule, Agents, Alias, KeyRule, Limits, Linker, ServedModels, note_keys, note_signs,
 };
 use pathprobe_serve::{Metrics, otlp};
 use pathprobe_store::{
-    Batch, Error, Retention, Scrubber, Store, drop_content, limit_content, shed_content,
+    Batch, Error, Scrubber, Store, drop_content, limit_content, shed_content,
 };
 use regex::Regex;
 
 use super::{Item, Level, Upkeep};
-use crate::config::Config;
+use crate::config::{Config, Keeping};
 
 /// Ids are random, so a commit writes pages from all over each index. Under load, fewer commits
 /// share them.
@@ -40,6 +40,7 @@ pub struct Writer {
     linker: Linker,
     link_limits: Limits,
     content_limit: usize,
+    trace_bytes: u64,
     /// Only the service has one.
     upkeep: Option<Upkeep>,
     level: Level,
@@ -56,14 +57,14 @@ pub struct Rules {
     agents: Vec<AgentRule>,
     keys: Vec<KeyRule>,
     redactions: Vec<Regex>,
-    retention: Retention,
+    keeping: Keeping,
 }
 
 impl Rules {
     pub fn of(config: &Config) -> Rules {
         let (agents, keys, redactions) =
             (config.agent_rules(), config.key_rules(), config.redactions());
-        Rules { agents, keys, redactions, retention: config.retention.for_store() }
+        Rules { agents, keys, redactions, keeping: config.keeping() }
     }
 }
 
@@ -93,7 +94,8 @@ impl Writer {
             linker,
             link_limits,
             content_limit: config.content_limit(),
-            upkeep: metrics.map(|metrics| Upkeep::new(config.retention.for_store(), metrics)),
+            trace_bytes: config.keeping().trace_bytes,
+            upkeep: metrics.map(|metrics| Upkeep::new(config.keeping(), metrics)),
             level: Level::Nothing,
             anchor,
             reached: anchor.boot,
@@ -148,6 +150,7 @@ impl Writer {
         for item in items {
             self.write(item, &batch)?;
         }
+        batch.trim_traces(self.trace_bytes)?;
         batch.commit()
     }
 
@@ -169,6 +172,7 @@ impl Writer {
         match item {
             Item::Decoded(Decoded::Step(observed)) if has_changed => self.step(*observed, batch),
             Item::Decoded(Decoded::Connection(connection)) => batch.add_connection(&connection),
+            Item::Decoded(Decoded::Packets(packets)) => batch.add_packets(packets),
             Item::Anchor(anchor) => batch.add_anchor(anchor),
             Item::Log(line) => self.log(line, batch),
             Item::Usage(usage) => batch.add_usage(&usage),
@@ -224,12 +228,11 @@ impl Writer {
                 self.agents.set_rules(rules.agents.clone());
                 self.scrubber.set_patterns(rules.redactions.clone());
                 self.keys.clone_from(&rules.keys);
-                self.upkeep
-                    .iter_mut()
-                    .for_each(|upkeep| upkeep.retention = rules.retention.clone());
+                self.trace_bytes = rules.keeping.trace_bytes;
+                self.upkeep.iter_mut().for_each(|upkeep| upkeep.set_keeping(rules.keeping));
             }
             Item::Shed(level, _) => self.level = *level,
-            Item::Log(_) | Item::Usage(_) => {}
+            Item::Log(_) | Item::Usage(_) | Item::Decoded(Decoded::Packets(_)) => {}
         }
         self.upkeep.iter_mut().for_each(|upkeep| upkeep.is_busy = true);
         true
@@ -261,7 +264,10 @@ impl Writer {
             (false, _) => drop_content(&mut step),
         }
         let end = step.span.end;
-        batch.add_step(step, &links)?;
+        let entry = batch.add_step(step, &links)?;
+        if observed.clues.timeline != Timeline::default() {
+            batch.add_timeline(entry, &observed.clues.timeline)?;
+        }
         match self.run.boot_id {
             Some(_) => batch.add_memo(links.pathway, end, &self.linker.memo()),
             None => Ok(()),
@@ -280,7 +286,7 @@ impl Writer {
             self.scrubber.text(text);
             text.truncate(text.floor_char_boundary(MAX_LOG_TEXT));
         }
-        if is_kept || line.fault.is_some() { batch.add_log(&line) } else { Ok(()) }
+        if is_kept || line.fault.is_some() { batch.add_log(line) } else { Ok(()) }
     }
 
     /// Returns whether it has changed.

@@ -16,7 +16,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use pathprobe_abi::Settings;
-use pathprobe_model::{BootTime, FeatureStatus, Status};
+use pathprobe_model::{Tracing, BootTime, FeatureStatus, Status};
 
 use crate::{
     CostMeter, Error, Raw, Rules, Scope, Tap, TcMode,
@@ -44,6 +44,7 @@ pub struct Options {
     pub interfaces: Option<Vec<String>>,
     pub tc: TcMode,
     pub stdio: Stdio,
+    pub tracing: Tracing,
     /// Whether to do without uretprobes even where nothing speaks against them.
     pub return_sites: bool,
     pub rules: Rules,
@@ -320,7 +321,11 @@ fn settings(scope: &Scope, options: &Options) -> Result<Settings, Error> {
         net_namespace: procfs::namespace("net").during("find the network namespace")?,
         rules: options.rules.bits(),
         service_pid: options.service_pid.unwrap_or(0),
-        _pad: 0,
+        tracing: match options.tracing {
+            Tracing::None => pathprobe_abi::tracing::NONE,
+            Tracing::Headers => pathprobe_abi::tracing::HEADERS,
+            Tracing::Full => pathprobe_abi::tracing::FULL,
+        },
     })
 }
 

@@ -8,7 +8,7 @@ use std::{
 use bytemuck::Pod;
 use pathprobe_abi::{self as abi, cause, closer, kind, protocol, role, source};
 use pathprobe_model::{
-    BootTime, Burst, Chunk, Direction, End, Event, Exec, Id, Side, SocketFacts, Source, Span,
+    BootTime, Burst, Chunk, Direction, End, Event, Exec, Id, Packet, Side, SocketFacts, Source, Span,
     Stream, Traffic, WireFacts,
 };
 use rustc_hash::FxHashSet;
@@ -84,6 +84,18 @@ impl Translator {
                     kind::SILENCE => Event::Silence { socket, span, is_tail: count > 0 },
                     _ => Event::Unread { socket, span },
                 }
+            }
+            kind::PACKET => {
+                let head: &abi::Packet = head(record)?;
+                let packet = Packet {
+                    time: BootTime(head.time),
+                    socket: Id(head.socket),
+                    direction: direction(head.direction),
+                    len: head.len,
+                    omitted: head.omitted,
+                    data: record[size_of_val(head)..].get(..head.kept as usize)?.to_vec(),
+                };
+                Event::Packet { packet, header_len: head.header_len.into() }
             }
             kind::EXEC => Event::Exec(self.exec(record)?),
             kind::FORK => {

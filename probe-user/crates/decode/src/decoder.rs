@@ -7,7 +7,7 @@ use std::{
 };
 
 use pathprobe_model::{
-    BootTime, Chunk, Connection, Direction, Event, Id, Incomplete, Observed, Skip, SocketFacts,
+    BootTime, Chunk, Connection, Direction, Event, Id, Incomplete, Observed, Packet, Skip, SocketFacts,
     SocketId, Source, Status, Stream, TcpTotals,
 };
 use rustc_hash::FxHashMap;
@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use crate::{
     Limits,
     conversation::{Output, Place},
+    packets::Packets,
     processes::Processes,
     reading::Reading,
     reassembly::{Reassembler, Run},
@@ -33,6 +34,7 @@ const MIN_SKIPPED: usize = 1024;
 pub enum Decoded {
     Step(Box<Observed>),
     Connection(Box<Connection>),
+    Packets(Vec<Packet>),
 }
 
 #[derive(Default)]
@@ -46,6 +48,7 @@ pub struct Decoder {
     lingering: VecDeque<(BootTime, SocketId)>,
     settling: Settling,
     output: Output,
+    packets: Packets,
     /// What has changed of the bytes that can stay in the kernel.
     skips: FxHashMap<(Id, Direction), Option<Skip>>,
     /// The sum of each stream's `held`.
@@ -84,6 +87,11 @@ impl Decoder {
             }
             Event::Unread { socket, span } => {
                 self.sockets.entry(socket).and_modify(|socket| socket.add_unread(span));
+            }
+            Event::Packet { packet, header_len } => {
+                if let Some(socket) = self.sockets.get(&packet.socket) {
+                    self.packets.add(packet, header_len, self.limits.tracing, socket.traffic());
+                }
             }
             Event::Exec(exec) => self.processes.exec(exec),
             Event::Fork { pid, parent, started } => self.processes.fork(pid, parent, started),
@@ -184,7 +192,7 @@ impl Decoder {
 
     /// Whether nothing would come of time passing alone.
     pub fn is_at_rest(&self) -> bool {
-        self.draining.is_empty() && self.lingering.is_empty() && self.settling.is_empty()
+        self.draining.is_empty() && self.lingering.is_empty() && self.settling.is_empty() && self.packets.is_empty()
     }
 
     /// What has been decoded so far, and what could not be.
@@ -193,6 +201,11 @@ impl Decoder {
     }
 
     fn settle(&mut self, now: BootTime, is_last: bool, emit: &mut impl FnMut(Decoded)) {
+        if let Some(mut packets) = self.packets.take_due(now) {
+            // A socket may have turned out to be out of scope.
+            packets.retain(|packet| self.sockets.contains_key(&packet.socket));
+            emit(Decoded::Packets(packets));
+        }
         let (mut steps, mut incomplete) = (0, 0);
         let mut counted = |observed: Observed| {
             steps += 1;

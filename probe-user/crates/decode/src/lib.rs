@@ -14,6 +14,7 @@ mod http2;
 mod json;
 mod llm;
 mod media;
+mod packets;
 mod processes;
 mod reading;
 mod reassembly;
@@ -22,6 +23,7 @@ mod serving;
 mod settle;
 mod socket;
 mod stalls;
+mod timeline;
 mod waits;
 mod websocket;
 

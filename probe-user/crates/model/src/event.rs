@@ -17,7 +17,10 @@ pub enum Event<'a> {
     },
     Socket(SocketFacts),
     /// For the packet trace. Nothing is decoded from it.
-    Packet(Packet),
+    Packet {
+        packet: Packet,
+        header_len: usize,
+    },
     /// The socket has turned out to be out of scope. What was seen of it is to be forgotten.
     Disowned(SocketId),
     /// Part of the TLS record that holds a socket's ClientHello.

@@ -40,5 +40,5 @@ pub use step::{
 };
 pub use surroundings::{LogLine, Resources, Usage};
 pub use time::{Anchor, BootTime, Span, milliseconds, time_in_words};
-pub use trace::{Packet, Timeline};
+pub use trace::{Packet, Timeline, Tracing};
 pub use waits::{Stall, StallCause, Waits};

@@ -17,6 +17,17 @@ pub struct Packet {
     pub data: Vec<u8>,
 }
 
+/// How much of each packet is kept.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tracing {
+    None,
+    #[default]
+    Headers,
+    /// With the payload, if that is TLS. Any other may hold secrets.
+    Full,
+}
+
 /// Times are milliseconds from the start of the step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Timeline {

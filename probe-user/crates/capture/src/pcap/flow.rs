@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use pathprobe_abi::BURST_PAUSE_NS;
 use pathprobe_model::{
-    BootTime, Burst, Chunk, Direction, End, Event, Id, Side, SocketFacts, Source, Span, Stream,
+    BootTime, Burst, Chunk, Direction, End, Event, Id, Packet, Side, SocketFacts, Source, Span, Stream,
     Traffic, WireFacts,
 };
 
@@ -129,6 +129,10 @@ impl Flow {
         if self.reported.is_none() {
             self.report(handle);
         }
+        let (header_len, socket) = (segment.headers.len(), self.facts.id);
+        let (len, data) = (header_len as u32 + segment.len, [segment.headers, segment.payload].concat());
+        let packet = Packet { time, socket, direction, len, omitted: 0, data };
+        handle(Event::Packet { packet, header_len });
         let start = segment.sequence.wrapping_add(segment.syn.into());
         let Some(offset) = self.ways[direction as usize].offset(start) else { return };
         let mut is_notable = self.count(segment, direction, offset);

@@ -20,6 +20,8 @@ pub struct Segment<'a> {
     /// The length of its data, of which `payload` is what was captured.
     pub len: u32,
     pub payload: &'a [u8],
+    /// Its IP and TCP headers.
+    pub headers: &'a [u8],
 }
 
 pub enum Unusable {
@@ -46,14 +48,16 @@ pub fn parse<'a>(record: &Record<'a>, time: BootTime) -> Result<Segment<'a>, Unu
         _ => return Err(Unusable::Link),
     };
     let packet = packet.ok_or(Unusable::Damaged)?;
-    let (ends, ip): ([IpAddr; 2], _) = match &packet.net {
+    let (ends, ip, first): ([IpAddr; 2], _, _) = match &packet.net {
         Some(LaxNetSlice::Ipv4(ip)) => (
             [ip.header().source_addr(), ip.header().destination_addr()].map(Into::into),
             ip.payload(),
+            ip.header().slice().as_ptr(),
         ),
         Some(LaxNetSlice::Ipv6(ip)) => (
             [ip.header().source_addr(), ip.header().destination_addr()].map(Into::into),
             ip.payload(),
+            ip.header().slice().as_ptr(),
         ),
         None if packet.stop_err.is_some() => return Err(Unusable::Damaged),
         _ => return Err(Unusable::NotTcp),
@@ -67,7 +71,9 @@ pub fn parse<'a>(record: &Record<'a>, time: BootTime) -> Result<Segment<'a>, Unu
         .ok_or(Unusable::Damaged)?;
     // What was cut off may be only the link's padding, in which case the IP packet is whole.
     let cut = if ip.incomplete { record.cut.min(1 << 20) } else { 0 };
+    let [start, end] = [first, tcp.payload().as_ptr()].map(|at| at.addr().wrapping_sub(data.as_ptr().addr()));
     Ok(Segment {
+        headers: data.get(start..end).ok_or(Unusable::Damaged)?,
         time,
         source: (ends[0], tcp.source_port()).into(),
         destination: (ends[1], tcp.destination_port()).into(),

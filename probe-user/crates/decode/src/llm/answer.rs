@@ -9,6 +9,7 @@ use crate::{
     json,
     media::Media,
     stalls::{MAX_STALLS, MIN_STALL},
+    timeline::TokenTimes,
 };
 
 /// Further choices and tool calls are left out, and the content is marked as truncated.
@@ -35,6 +36,7 @@ pub struct Answer {
     first_content: Option<BootTime>,
     pub last_content: Option<BootTime>,
     gaps: Gaps,
+    pub times: TokenTimes,
     pub pauses: Vec<Span>,
     pub is_refusal: bool,
 }
@@ -202,6 +204,7 @@ impl Answer {
             return;
         }
         self.content_events += 1;
+        self.times.add(time);
         self.first_content.get_or_insert(time);
         if let Some(gap) = self.last_content.replace(time).map(|previous| time - previous) {
             self.gaps.add(gap);

@@ -140,6 +140,7 @@ impl Call {
         let has_request = !step.incomplete_reasons.contains(&Incomplete::RequestMissed);
         clues.answered = self.answer.last_content.unwrap_or(clues.answered);
         clues.pauses = std::mem::take(&mut self.answer.pauses);
+        clues.token_times = if streamed { self.answer.times.all() } else { Vec::new() };
         clues.is_refusal = self.answer.is_refusal;
         self.answer.write(&mut llm, has_request.then_some(clues.requested), answered);
         if operation == Operation::Embeddings {
