@@ -5,6 +5,8 @@ use std::{ffi::OsString, fmt, path::PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde::{Deserialize, Serialize};
 
+use crate::commands;
+
 /// Records AI agents' model calls and TCP facts with eBPF, and shows each execution sequence as a
 /// pathway.
 #[derive(Parser)]
@@ -42,7 +44,7 @@ pub enum Command {
     /// Work with a config file
     #[command(subcommand)]
     Config(ConfigCommand),
-    /// Read a pcap or pcapng file as a recording. It needs no root
+    /// Read a bundle, or a pcap or pcapng file as a recording. It needs no root
     Import(Import),
     /// List pathways, oldest first, or find one by a request id or a business key
     List(List),
@@ -55,12 +57,24 @@ pub enum Command {
     /// What a recording captured, lost and could not read
     Status(Status),
     /// Whether a pipeline beats its best agent, and whether it drifts: the CERT metrics
-    Cert(Box<crate::commands::cert::Options>),
+    Cert(Box<commands::cert::Options>),
     /// Experiments, which call a model that you name
     #[command(subcommand)]
     Lab(Lab),
-    /// Write pathways for other programs
-    Export(Export),
+    /// Write pathways as signed evidence, as a document, or for other programs
+    Export(commands::export::Options),
+    /// Check that nothing in a bundle, or in the store, has been changed. It needs no root
+    Verify(commands::verify::Options),
+    /// Erase pathways' content for good. Their steps stay, and the store still verifies
+    Erase(commands::erase::Options),
+    /// Keep pathways from retention and erasure: legal holds
+    #[command(subcommand)]
+    Hold(commands::hold::Command),
+    /// The key that signs the store
+    #[command(subcommand)]
+    Key(commands::key::Command),
+    /// Serve the web page and the API for a store. It needs no root
+    Serve(commands::serve::Options),
     /// Remove the TC filters that a killed pathprobe has left, as it does before Linux 6.6
     Clean,
     /// Print the completions for a shell
@@ -109,7 +123,7 @@ pub struct Record {
 
 #[derive(Args)]
 pub struct Run {
-    /// Where /metrics, /healthz and /readyz are served [default: 127.0.0.1:9477]
+    /// Where the web page, the API, /metrics, /healthz and /readyz are served [default: 127.0.0.1:9477]
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<crate::config::Address>,
     /// Whether messages are stored. Pathways are linked either way [default: none]
@@ -133,11 +147,13 @@ pub struct Probes {
 
 #[derive(Args)]
 pub struct Import {
-    /// From tcpdump or Wireshark, gzipped or not. `-` is standard input
+    /// A bundle, or a file from tcpdump or Wireshark, gzipped or not. `-` is standard input
     pub file: PathBuf,
-    /// Whether messages are stored. Pathways are linked either way [default: full]
+    /// Whether a capture's messages are stored. Pathways are linked either way [default: full]
     #[arg(long)]
     pub content: Option<Content>,
+    #[command(flatten)]
+    pub known: commands::verify::Known,
 }
 
 #[derive(Args)]
@@ -188,7 +204,7 @@ pub struct List {
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
     #[command(flatten)]
-    pub filter: crate::filter::Filter,
+    pub filter: pathprobe_query::Filter,
     #[command(flatten)]
     pub runs: Runs,
     #[command(flatten)]
@@ -240,29 +256,7 @@ pub struct Status {
 pub enum Lab {
     /// Run CERT's protocol on a recorded pipeline: each agent alone, each pair, the whole chain, and
     /// one request many times
-    Trial(crate::commands::lab::Options),
-}
-
-#[derive(Args)]
-pub struct Export {
-    #[arg(long, default_value = "jsonl")]
-    pub format: ExportFormat,
-    /// Write to this file, readable by its owner only [default: standard output]
-    #[arg(long, value_name = "FILE")]
-    pub out: Option<PathBuf>,
-    /// Pathways to write [default: all]
-    #[arg(value_name = "ID", conflicts_with = "run")]
-    pub ids: Vec<String>,
-    #[command(flatten)]
-    pub runs: Runs,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum ExportFormat {
-    /// One pathway a line
-    Jsonl,
-    /// One trace a line, in OTLP's JSON. It has messages only if the config sets otlp.content
-    Otlp,
+    Trial(commands::lab::Options),
 }
 
 /// Marks an error as the caller's mistake, which exits with 2.

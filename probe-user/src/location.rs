@@ -10,9 +10,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
+use nix::unistd::{Gid, Uid, User, setfsgid, setfsuid};
 use pathprobe_capture::Invoker;
-use pathprobe_store::Store;
+use pathprobe_store::{Error, Store};
 
 pub const SERVICE_STORE: &str = "/var/lib/pathprobe";
 /// Set on a directory such as /tmp, in which anyone may make things.
@@ -73,6 +73,11 @@ impl Location {
         Ok(self.as_owner(|| Store::open(&self.directory))?)
     }
 
+    /// Runs `work` on the store, which must be there, opened for writing.
+    pub fn change<T>(&self, work: impl FnOnce(Store) -> Result<T, Error>) -> Result<T> {
+        Ok(self.as_owner(|| Store::change(&self.directory).and_then(work))?)
+    }
+
     /// What a hinted command needs at its end to find this store.
     pub fn flag(&self) -> String {
         match self.directory.to_string_lossy() {
@@ -88,6 +93,12 @@ impl Location {
     pub fn as_owner<T>(&self, work: impl FnOnce() -> T) -> T {
         acting_as(self.owner, work)
     }
+}
+
+/// Who is running this command, for the chain.
+pub fn user_name(invoker: Option<&Invoker>) -> String {
+    let uid = invoker.map_or_else(Uid::current, |invoker| invoker.uid);
+    User::from_uid(uid).ok().flatten().map_or(format!("uid {uid}"), |user| user.name)
 }
 
 /// The invoking user, if `path` is theirs or they could make it. Else root keeps it.

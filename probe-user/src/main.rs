@@ -3,9 +3,6 @@
 mod cli;
 mod commands;
 mod config;
-mod describe;
-mod explanation;
-mod filter;
 mod location;
 mod logging;
 mod pipeline;
@@ -29,10 +26,11 @@ fn main() -> ExitCode {
     logging::start(if cli.verbose { Level::DEBUG } else { usual });
     commands::run(cli).unwrap_or_else(|error| {
         // The reader has all that it wants, as `head` does.
-        if error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-        {
+        let of_writing = match error.downcast_ref() {
+            Some(pathprobe_store::Error::Io(error)) => Some(error),
+            _ => error.downcast_ref::<io::Error>(),
+        };
+        if of_writing.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
         let message = format!("{error:#}");

@@ -5,11 +5,9 @@ use std::io::{self, Write};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::{Timestamp, tz::TimeZone};
 use pathprobe_export::text::{safe_json, safe_line};
+pub use pathprobe_export::words::{UNKNOWN, count, known, shorten, time};
 use serde::Serialize;
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
-
-/// What stands for a figure that is not known.
-pub const UNKNOWN: &str = "-";
+use unicode_width::UnicodeWidthStr;
 
 /// Writes to stderr. Unlike `eprintln!`, it survives a terminal that has hung up.
 pub fn tell(message: &str) {
@@ -21,6 +19,12 @@ pub fn progress(label: &str, total: u64, amounts: &str) -> ProgressBar {
     let template = format!("{label} {{bar:30}} {amounts}, {{eta}} left");
     let style = ProgressStyle::with_template(&template).expect("the templates are constants");
     ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// Moves a bar whose total may change.
+pub fn advance(bar: &ProgressBar, done: u64, total: u64) {
+    bar.set_length(total);
+    bar.set_position(done);
 }
 
 pub fn json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
@@ -52,38 +56,8 @@ pub fn table(
     Ok(())
 }
 
-pub fn known(value: Option<impl ToString>) -> String {
-    value.map_or(UNKNOWN.to_owned(), |value| value.to_string())
-}
-
-/// A time in milliseconds, to about three figures.
-pub fn time(milliseconds: impl Into<Option<f64>>) -> String {
-    known(milliseconds.into().map(pathprobe_model::time_in_words))
-}
-
 /// In the local time zone.
 pub fn date(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T %Z").to_string()
 }
 
-pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    match number.try_into().unwrap_or(u64::MAX) {
-        1 => format!("1 {noun}"),
-        number => format!("{number} {noun}s"),
-    }
-}
-
-/// The start of `text` on one line, at most `width` columns wide.
-pub fn shorten(text: &str, width: usize) -> String {
-    let words = text.split_whitespace().flat_map(|word| std::iter::once(' ').chain(word.chars()));
-    let (mut line, mut used) = (String::new(), 0);
-    for next in words.skip(1) {
-        used += next.width().unwrap_or(1).max(1);
-        if used > width {
-            line.pop();
-            return line + "…";
-        }
-        line.push(next);
-    }
-    line
-}

@@ -52,7 +52,7 @@ pub fn run(
         }
     }
     for library in usual_libraries().iter().flat_map(File::open).flat_map(|file| inspect(&file)) {
-        checks.push(check("library", super::status::library_state(&library)));
+        checks.push(check("library", pathprobe_export::missed::library_state(&library)));
     }
     let directory = location.directory.display();
     checks.push(match location.open() {

@@ -3,13 +3,13 @@
 use std::io::Write;
 
 use anyhow::Result;
-use pathprobe_export::{jsonl::FindingRecord, text::safe_line};
+use pathprobe_export::{explanation::Explanation, jsonl::FindingRecord, text::safe_line};
 use pathprobe_model::{Cascade, CriticalPath, Id, Outcome};
 use pathprobe_pathway::analyse;
 use pathprobe_store::{Content, Store};
 use serde::Serialize;
 
-use crate::{cli, explanation::Explanation, terminal};
+use crate::{cli, terminal};
 
 #[derive(Serialize)]
 struct Report<'a> {

@@ -1,79 +1,154 @@
-//! `pathprobe export`: writes pathways one at a time.
+//! `pathprobe export`: chooses pathways and a place to write them.
 
 use std::{
     collections::HashSet,
-    fs::File,
-    io::{BufWriter, Write},
+    fs::{self, File},
+    io::{self, BufWriter, IsTerminal, Write},
     os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
+use clap::Args;
 use pathprobe_capture::Invoker;
-use pathprobe_export::{jsonl::Record, otlp};
-use pathprobe_model::Id;
-use pathprobe_pathway::analyse;
+use pathprobe_export::otlp;
+use pathprobe_query::{Filter, export::{Export, Exported, Format}};
 use pathprobe_serve::otlp::resource_from_environment;
-use pathprobe_store::{Content, Store};
+use pathprobe_store::Store;
 
 use crate::{
-    cli::{self, ExportFormat},
+    cli::{Runs, WrongCall},
     config::Config,
-    location::{acting_as, owner_for},
-    terminal::{count, tell},
+    location::{Location, acting_as, owner_for},
+    terminal::{self, count, tell},
 };
 
-enum Format {
-    Jsonl,
-    Otlp(otlp::Options),
+/// A recording signs what it has stored within ten seconds.
+const PATIENCE: Duration = Duration::from_secs(12);
+
+#[derive(Args)]
+pub struct Options {
+    #[arg(long, default_value = "jsonl")]
+    format: Format,
+    /// Write to this file, readable by its owner only [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// For pcapng: keep the encrypted payloads, if the config has packets = "full"
+    #[arg(long)]
+    payload: bool,
+    /// Pathways to write [default: all that the filters leave]
+    #[arg(value_name = "ID", conflicts_with = "run")]
+    ids: Vec<String>,
+    #[command(flatten)]
+    runs: Runs,
+    #[command(flatten)]
+    filter: Filter,
 }
 
 pub fn run(
     out: &mut impl Write,
-    options: &cli::Export,
+    options: &Options,
     config: &Config,
-    store: &Store,
+    location: &Location,
     invoker: Option<&Invoker>,
 ) -> Result<()> {
-    // Every id is resolved first, so that a wrong one leaves an earlier export as it was.
-    let mut ids = match options.ids.as_slice() {
-        [] => store.pathway_ids(options.runs.run)?,
-        named => named.iter().map(|id| store.resolve(id)).collect::<Result<_, _>>()?,
-    };
+    let path = options.out.as_deref().filter(|&path| path != "-");
+    options.check(path)?;
+    let is_evidence = matches!(options.format, Format::Bundle | Format::Html);
+    let store = if is_evidence { signed(location)? } else { location.open()? };
+    let mut ids = options.ids.iter().map(|id| store.resolve(id)).collect::<Result<Vec<_>, _>>()?;
     let mut seen = HashSet::new();
     ids.retain(|&id| seen.insert(id));
-    let format = match options.format {
-        ExportFormat::Jsonl => Format::Jsonl,
-        ExportFormat::Otlp => Format::Otlp(otlp::Options {
-            content: config.otlp.content,
-            resource: resource_from_environment()?,
-        }),
+    let resource = (options.format == Format::Otlp).then(resource_from_environment).transpose()?;
+    let export = Export {
+        format: options.format,
+        ids: &ids,
+        run: options.runs.run,
+        filter: &options.filter,
+        otlp: otlp::Options { content: config.otlp.content, resource: resource.unwrap_or_default() },
+        has_payload: options.payload,
     };
-    let Some(path) = options.out.as_ref().filter(|&path| path != "-") else {
-        return write(out, &format, store, &ids);
+    let write = |to: &mut dyn Write| -> Result<Exported> {
+        let is_hidden = path.is_none() && io::stdout().is_terminal();
+        let bar = (!is_hidden).then(|| terminal::progress("exporting", 0, "{percent}%"));
+        let advance = |done, total| bar.iter().for_each(|bar| terminal::advance(bar, done, total));
+        let exported = export.write(&store, to, &advance)?;
+        Ok(to.flush().map(|()| exported)?)
     };
-    let create = || File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-    let to_file = || -> Result<()> {
-        let mut file = BufWriter::new(acting_as(owner_for(path, invoker), create)?);
-        write(&mut file, &format, store, &ids)?;
-        Ok(file.flush()?)
+    let exported = match path {
+        Some(path) => to_file(path, invoker, write).with_context(|| format!("cannot write {}", path.display()))?,
+        None => write(out)?,
     };
-    to_file().with_context(|| format!("cannot write {}", path.display()))?;
-    tell(&format!("wrote {} to {}", count(ids.len(), "pathway"), path.display()));
+    report(&exported, path);
     Ok(())
 }
 
-fn write(out: &mut impl Write, format: &Format, store: &Store, ids: &[Id]) -> Result<()> {
-    for &id in ids {
-        let pathway = store.pathway(id, Content::All)?;
-        let analysis = analyse(&pathway);
-        match format {
-            Format::Jsonl => Record::new(&pathway, &analysis).write_line(&mut *out)?,
-            Format::Otlp(options) => {
-                let mut requests = otlp::Requests::default();
-                requests.add_whole(&pathway, &analysis, options);
-                requests.write_lines(&mut *out)?;
-            }
-        }
+impl Options {
+    fn check(&self, path: Option<&Path>) -> Result<()> {
+        self.filter.check().map_err(WrongCall::error)?;
+        let is_for_a_file = matches!(self.format, Format::Pcapng | Format::Bundle);
+        Err(WrongCall::error(if !self.ids.is_empty() && !self.filter.is_empty() {
+            "name pathways or give filters, not both"
+        } else if self.payload && self.format != Format::Pcapng {
+            "--payload is only for --format pcapng"
+        } else if is_for_a_file && path.is_none() && io::stdout().is_terminal() {
+            "this format is not for a terminal; give --out FILE"
+        } else {
+            return Ok(());
+        }))
     }
-    Ok(())
+}
+
+/// The store, once all that is in it now has been signed, if that happens soon.
+fn signed(location: &Location) -> Result<Store> {
+    let (mut store, began) = (location.open()?, Instant::now());
+    let (signed, wanted) = store.signed_entries()?;
+    if signed < wanted && location.change(|mut store| store.sign_now()).is_err() {
+        tell("waiting for the recording to sign its latest entries");
+    }
+    while store.signed_entries()?.0 < wanted && began.elapsed() < PATIENCE {
+        thread::sleep(Duration::from_millis(100));
+        store = location.open()?;
+    }
+    Ok(store)
+}
+
+/// A failure leaves an earlier file of that name as it was.
+fn to_file(
+    path: &Path,
+    invoker: Option<&Invoker>,
+    write: impl FnOnce(&mut dyn Write) -> Result<Exported>,
+) -> Result<Exported> {
+    let owner = owner_for(path, invoker);
+    let open = |path: &Path, is_new: bool| {
+        let mut options = File::options();
+        options.write(true).create(true).truncate(true).create_new(is_new).mode(0o600);
+        acting_as(owner, || options.open(path)).map(BufWriter::new)
+    };
+    // A pipe, a device or a link is written through.
+    if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
+        return write(&mut open(path, false)?);
+    }
+    let partial = path.with_added_extension(format!("partial-{}", std::process::id()));
+    let written = write(&mut open(&partial, true)?)
+        .and_then(|exported| Ok(acting_as(owner, || fs::rename(&partial, path)).map(|()| exported)?));
+    written.inspect_err(|_| _ = acting_as(owner, || fs::remove_file(&partial)))
+}
+
+fn report(Exported { pathways, packets, bundle }: &Exported, path: Option<&Path>) {
+    if let Some(path) = path {
+        let packets = packets.map(|packets| format!("{} of ", count(packets, "packet"))).unwrap_or_default();
+        tell(&format!("wrote {packets}{} to {}", count(*pathways, "pathway"), path.display()));
+    }
+    if *packets == Some(0) && *pathways > 0 {
+        tell("the store has none of their packets: see `packets` and `retention.traces` in the config. A bundle has none");
+    }
+    let Some(bundle) = bundle else { return };
+    tell(&format!("the bundle is {}; check it with `pathprobe verify`", bundle.sha256));
+    if bundle.unsigned_pathways > 0 {
+        let pathways = count(bundle.unsigned_pathways, "pathway");
+        tell(&format!("of {pathways}, the latest entries are not signed yet, and are left out"));
+    }
 }

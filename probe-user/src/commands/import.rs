@@ -1,18 +1,15 @@
-//! `pathprobe import`: a capture file, through the same stages as a recording.
+//! `pathprobe import`: a bundle, or a capture file through the same stages as a recording.
 
 use std::{
-    fs::File,
     hash::{BuildHasher, RandomState},
-    io::{self, Read},
+    io::BufRead,
 };
 
 use anyhow::{Context, Result, bail};
-use pathprobe_capture::{
-    Invoker,
-    pcap::{Capture, Error},
-};
+use pathprobe_capture::{Invoker, pcap::Capture};
+use pathprobe_store::{Claim, Store, is_bundle};
 
-use super::runs;
+use super::{runs, verify};
 use crate::{
     cli::{self, WrongCall},
     config::Config,
@@ -29,15 +26,15 @@ pub fn run(
 ) -> Result<()> {
     config.content = options.content.or(config.content);
     let name = options.file.display();
-    let open = || -> Result<Capture, Error> {
-        let file: Box<dyn Read + Send> = if options.file.as_os_str() == "-" {
-            Box::new(io::stdin())
-        } else {
-            Box::new(File::open(&options.file)?)
-        };
-        Capture::open(file, RandomState::new().hash_one(()))
-    };
-    let mut capture = open().with_context(|| WrongCall(format!("cannot import {name}")))?;
+    let wrong = || WrongCall(format!("cannot import {name}"));
+    let mut file = verify::open(&options.file, "importing").with_context(wrong)?;
+    if is_bundle(file.fill_buf().with_context(wrong)?) {
+        return bundle(file, options, location);
+    }
+    if !options.known.is_empty() {
+        return Err(WrongCall::error(format!("{name} is not a bundle, so it has no signer to check")));
+    }
+    let mut capture = Capture::open(Box::new(file), RandomState::new().hash_one(())).with_context(wrong)?;
     let destination = runs::begin(format!("file {name}"), &config, location, invoker)?;
     let (number, run) = pipeline::import(&mut capture, destination, &config)?;
 
@@ -51,4 +48,27 @@ pub fn run(
         );
     }
     runs::summarise(number, &run, location)
+}
+
+fn bundle(file: impl BufRead, options: &cli::Import, location: &Location) -> Result<()> {
+    if options.content == Some(cli::Content::None) {
+        return Err(WrongCall::error("a bundle is imported whole; `pathprobe erase` takes content out afterwards"));
+    }
+    let (trust, directory) = (options.known.trust()?, &location.directory);
+    let import = || {
+        let mut store = Store::create(directory)?;
+        let _claim = Claim::shared(directory)?;
+        store.import(file, &trust)
+    };
+    let (found, new_steps) = location.as_owner(import)
+        .with_context(|| format!("nothing of {} was imported", options.file.display()))?;
+    let (pathways, steps) = (count(found.pathways, "pathway"), count(found.steps, "step"));
+    let known = found.steps - new_steps;
+    let known = if known > 0 { format!(", of which the store had {known} already") } else { String::new() };
+    tell(&format!("verified and imported {pathways} with {steps}{known}"));
+    if let Some(signer) = found.signers.last().filter(|_| !found.signer_checked) {
+        tell(&format!("the signer is unchecked; give --key to check it. It is {signer}"));
+    }
+    tell(&format!("see them with: pathprobe list{0}, or pathprobe serve{0}", location.flag()));
+    Ok(())
 }

@@ -3,17 +3,22 @@
 pub mod cert;
 mod config;
 mod doctor;
+pub mod erase;
 mod explain;
-mod export;
+pub mod export;
+pub mod hold;
 mod import;
+pub mod key;
 pub mod lab;
 mod list;
 mod record;
 pub mod runs;
 pub mod scope;
+pub mod serve;
 mod show;
-pub mod status;
+mod status;
 mod tcp;
+pub mod verify;
 
 use std::{
     io::{self, BufWriter, Write},
@@ -77,23 +82,27 @@ fn with_store(
     location: Location,
     invoker: Option<Invoker>,
 ) -> Result<ExitCode> {
-    let open = || location.clone().or_service().open();
+    let (existing, invoked) = (location.clone().or_service(), invoker.as_ref());
+    let open = || existing.open();
     match command {
         Command::Record(options) => return record::run(options, config, location, invoker),
         Command::Doctor(format) => return doctor::run(out, &format, &config, &location),
-        Command::Cert(options) => return cert::run(out, &options, &config, &location.or_service()),
-        Command::Import(options) => import::run(&options, config, &location, invoker.as_ref())?,
+        Command::Cert(options) => return cert::run(out, &options, &config, &existing),
+        Command::Import(options) => import::run(&options, config, &location, invoked)?,
         Command::List(options) => list::run(out, &options, &open()?)?,
         Command::Show(options) => show::run(out, &options, &open()?)?,
         Command::Explain(options) => explain::run(out, &options, &open()?)?,
         Command::Tcp(options) => tcp::run(out, &options, &open()?)?,
         Command::Status(options) => status::run(out, &options, &open()?)?,
         Command::Lab(Lab::Trial(options)) => {
-            lab::trial(out, &options, &config, &location, invoker.as_ref())?
+            lab::trial(out, &options, &config, &location, invoked)?
         }
-        Command::Export(options) => {
-            export::run(out, &options, &config, &open()?, invoker.as_ref())?
-        }
+        Command::Export(options) => export::run(out, &options, &config, &existing, invoked)?,
+        Command::Verify(options) => return verify::run(out, &options, &existing),
+        Command::Erase(options) => return erase::run(out, &options, &existing, invoked),
+        Command::Hold(command) => hold::run(out, command, &existing, invoked)?,
+        Command::Key(command) => key::run(out, &command, &existing)?,
+        Command::Serve(options) => serve::run(out, &options, &config, &existing)?,
         _ => unreachable!("the other commands open no store"),
     }
     Ok(ExitCode::SUCCESS)

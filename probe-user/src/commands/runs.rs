@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use nix::sys::utsname::uname;
 use pathprobe_capture::Invoker;
-use pathprobe_export::text::safe_line;
+use pathprobe_export::{missed::problems, text::safe_line};
 use pathprobe_model::{Run, Status};
 use pathprobe_store::{Scrubber, Store};
 
@@ -72,7 +72,7 @@ pub fn summarise(number: u64, run: &Run, location: &Location) -> Result<()> {
         count(pathways.len(), "pathway"),
         count(status.connections, "connection"),
     ));
-    for problem in super::status::problems(status) {
+    for problem in problems(status) {
         tell(&safe_line(&problem));
     }
     let store = location.flag();

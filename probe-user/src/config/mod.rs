@@ -115,6 +115,12 @@ struct Limits {
     link_seconds: Option<NonZeroU32>,
 }
 
+/// The text of a file that the config names.
+pub fn read_named(path: &Path) -> Result<String, String> {
+    let bytes = fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Ok(pathprobe_model::decode_text(&bytes))
+}
+
 pub fn read(path: &Path) -> Result<String> {
     Ok(pathprobe_model::decode_text(&fs::read(path).with_context(|| unusable(path))?))
 }

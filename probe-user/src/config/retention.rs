@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Config,
-    units::{GIB, Length, MIB, Size, TIB},
+    units::{GIB, KIB, Length, MIB, Size, TIB},
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -25,7 +25,7 @@ pub enum Profile {
 pub struct Retention {
     age: Option<Length>,
     size: Option<Size<MIB, { 64 * TIB }>>,
-    traces: Option<Size<0, { 64 * TIB }>>,
+    traces: Option<Size<KIB, { 64 * TIB }>>,
 }
 
 #[derive(Clone, Copy)]

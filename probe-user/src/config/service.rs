@@ -1,4 +1,4 @@
-//! The tables that only the service reads.
+//! The tables that only the service and `serve` read.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -8,8 +8,8 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use nix::unistd::{Gid, Group, User};
-use pathprobe_serve::{Identity, otlp};
+use nix::unistd::{Gid, Group, User, gethostname};
+use pathprobe_serve::{Identity, Site, otlp};
 use serde::Deserialize;
 
 use super::{
@@ -143,6 +143,19 @@ impl Config {
         };
         identity.as_ref().map(Identity::for_server).transpose()?;
         Ok((token, identity))
+    }
+
+    /// What is served of a store, without the service's metrics.
+    pub fn site(&self, store: PathBuf, token: Option<String>) -> Site {
+        let own_name = gethostname().ok().and_then(|name| name.into_string().ok());
+        Site {
+            metrics: None,
+            store,
+            token,
+            hosts: self.http.hosts.iter().cloned().chain(own_name).collect(),
+            alpha: self.cert.alpha.map(|alpha| alpha.0),
+            category_key: self.cert.category_key.clone(),
+        }
     }
 
     pub fn endpoints(&self, read: &mut Read) -> Result<Endpoints> {

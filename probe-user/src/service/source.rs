@@ -38,9 +38,7 @@ impl Source {
         let mut config = source.config()?;
         flags.inspect(|flags| config.take_flags(&flags.probes));
         let mut read = |path: &Path| {
-            let bytes = std::fs::read(path)
-                .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-            let text = pathprobe_model::decode_text(&bytes);
+            let text = config::read_named(path)?;
             source.files.insert(path.to_owned(), text.clone());
             Ok(text)
         };
@@ -57,6 +55,10 @@ impl Source {
         };
         let endpoints = config.endpoints(&mut read)?;
         Ok((config, endpoints))
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     fn config(&self) -> Result<Config> {

@@ -19,7 +19,7 @@ use nix::sys::{
     stat::{Mode, umask},
 };
 use pathprobe_capture::{Reader, Tap};
-use pathprobe_export::text::safe_line;
+use pathprobe_export::{missed::library_state, text::safe_line};
 use pathprobe_model::{OutageKind, Status};
 use pathprobe_serve::{Metrics, Server, Site, Summariser, Summary, otlp};
 use pathprobe_store::{Claim, Store};
@@ -32,7 +32,7 @@ use super::{
     trim_memory,
 };
 use crate::{
-    commands::{runs, status::library_state},
+    commands::runs,
     config::{Config, Endpoints},
     location::Location,
     pipeline::{Pipeline, Upkeep},
@@ -111,6 +111,7 @@ impl Worker {
             .share_with(readers)
             .context("cannot let the group read the store; the service's user must be in it")?;
         std::env::set_current_dir(&directory)?;
+        let logbook = Logbook::new(&store)?;
         let batch = store.batch(0)?;
         if let Some(time) = batch.note_gap(
             OutageKind::Killed,
@@ -122,14 +123,14 @@ impl Worker {
         let (config, metrics) = (Config::default(), Arc::<Metrics>::default());
         metrics.health.set("state", ["the service is starting".to_owned()]);
         let worker = Worker {
-            upkeep: Upkeep::new(config.retention.for_store(), Arc::clone(&metrics)),
+            upkeep: Upkeep::new(config.keeping(), Arc::clone(&metrics)),
             events: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             directory,
             store,
             _claim,
             config,
             metrics,
-            logbook: Logbook::default(),
+            logbook,
             recording: None,
             server: None,
             summariser: None,
@@ -190,6 +191,7 @@ impl Worker {
                     "the store thread has failed"
                 );
                 let _ = self.logbook.write(&mut self.store);
+                self.logbook.publish(&self.store, &self.metrics);
                 self.metrics.service.add_costs(&costs);
                 attachments.into_iter().for_each(|attachments| self.set_attachments(attachments));
             }
@@ -204,8 +206,7 @@ impl Worker {
         self.server.take_if(|server| {
             server.address().port() == address.port() && server.address() != address
         });
-        let site =
-            Site { metrics: Arc::clone(&self.metrics), store: self.directory.clone(), token };
+        let site = Site { metrics: Some(Arc::clone(&self.metrics)), ..config.site(self.directory.clone(), token) };
         let server = self.server.insert(Server::start(
             address,
             identity.as_ref(),
@@ -240,8 +241,9 @@ impl Worker {
             self.summariser =
                 Some((summary.clone(), Summariser::start(summary, Arc::clone(&self.metrics))?));
         }
-        self.upkeep = Upkeep::new(config.retention.for_store(), Arc::clone(&self.metrics));
+        self.upkeep = Upkeep::new(config.keeping(), Arc::clone(&self.metrics));
         self.recording.iter_mut().for_each(|recording| recording.pipeline.reconfigure(&config));
+        self.logbook.note_config(&mut self.store, source.text(), config.for_evidence());
         self.config = config;
         self.metrics.service.set_reloaded(true);
         Ok(())
@@ -312,6 +314,7 @@ impl Worker {
         }
         let change = Change { at, is_recording: false, begins: Some((kind, detail)), failure };
         self.logbook.note(&mut self.store, change);
+        self.logbook.publish(&self.store, &self.metrics);
     }
 }
 

@@ -13,6 +13,7 @@ pub enum Scorer {
     ScoreCommand,
     WireSuccess,
     Quality,
+    Stored,
 }
 
 #[derive(Debug, Default)]

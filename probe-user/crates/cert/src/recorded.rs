@@ -235,8 +235,7 @@ impl<'a> Recorded<'a> {
         Data { runs: self.chains.into_iter().map(run).collect(), ..self.data }
     }
 
-    pub fn scored_by_rows(mut self) -> Result<Data, Error> {
-        reassign(&mut self.chains, &self.cases);
+    pub fn scored_by_rows(self) -> Result<Data, Error> {
         if let Some((Keyed { line, id, .. }, _)) =
             self.rows.iter().zip(&self.is_used).find(|(_, is_used)| !**is_used)
         {
@@ -245,7 +244,13 @@ impl<'a> Recorded<'a> {
             );
             return Err(Error::Row { line: *line, problem });
         }
-        Ok(Data { runs: self.chains.into_iter().map(|chain| chain.run).collect(), ..self.data })
+        Ok(self.scored_by_known_rows())
+    }
+
+    /// The same, but a row that names none of these pathways is passed over.
+    pub fn scored_by_known_rows(mut self) -> Data {
+        reassign(&mut self.chains, &self.cases);
+        Data { runs: self.chains.into_iter().map(|chain| chain.run).collect(), ..self.data }
     }
 
     /// Asks `score` for each case of the chosen runs. A call that failed gets 0 unasked, and one

@@ -46,6 +46,7 @@ pub struct Limits {
     pub connections: usize,
     /// Exchanges in progress on one connection.
     pub streams: usize,
+    pub tracing: pathprobe_model::Tracing,
 }
 
 impl Default for Limits {
@@ -58,6 +59,7 @@ impl Default for Limits {
             buffer_bytes: 256 << 20,
             connections: 65536,
             streams: 4096,
+            tracing: pathprobe_model::Tracing::default(),
         }
     }
 }

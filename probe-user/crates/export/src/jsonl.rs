@@ -78,6 +78,7 @@ struct StepRecord<'a> {
     stalls: &'a [Stall],
     keys: &'a BTreeMap<String, String>,
     trace_id: Option<&'a str>,
+    erased: bool,
 }
 
 #[derive(Serialize)]
@@ -167,6 +168,7 @@ impl<'a> StepRecord<'a> {
             stalls: &step.stalls,
             keys: &step.keys,
             trace_id: step.trace_id.as_deref(),
+            erased: step.is_erased,
         }
     }
 }

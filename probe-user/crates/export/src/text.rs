@@ -7,6 +7,13 @@ pub fn safe_line(text: &str) -> Cow<'_, str> {
     escape(text, acts, |out, found| write!(out, "{}", found.escape_default()))
 }
 
+/// For a document. Line breaks and tabs stay, and a carriage return before a line break goes.
+pub fn safe_text(text: &str) -> String {
+    let needs = |found| !matches!(found, '\n' | '\t') && acts(found);
+    let text = text.replace("\r\n", "\n");
+    escape(&text, needs, |out, found| write!(out, "{}", found.escape_default())).into_owned()
+}
+
 /// The same JSON, with escapes for the acting characters that JSON allows bare.
 pub fn safe_json(json: &str) -> Cow<'_, str> {
     escape(

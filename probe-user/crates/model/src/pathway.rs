@@ -87,6 +87,20 @@ impl Evidence {
         Evidence::NAMES.iter().find(|(_, known)| *known == name).map(|&(evidence, _)| evidence)
     }
 
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Evidence::Continues => "the request goes on from that request and its answer",
+            Evidence::ToolCall => "it is what the model's tool call asked for",
+            Evidence::ToolResult => "the tool's result comes back in the request",
+            Evidence::Handoff => "that step's output is in its input",
+            Evidence::SameTask => "both were given one distinctive input, close in time",
+            Evidence::Retry => "it is the same request again, after a failure",
+            Evidence::ServedBy => "it is the server's view of the same exchange",
+            Evidence::Nested => "it was taken in the course of that step",
+            Evidence::Traceparent => "both requests had the same W3C trace id",
+        }
+    }
+
     /// Whether the later step took something from the earlier one's answer.
     pub fn feeds(self) -> bool {
         use Evidence::*;

@@ -1,9 +1,12 @@
-//! The service's network side: its HTTP server, its Prometheus metrics and its OTLP client. None of
+//! The network side: the HTTP API, the web page, the Prometheus metrics and the OTLP client. None of
 //! it is on the capture path: what takes time works from the store, on threads of its own.
 
+mod access;
+mod api;
 mod background;
 mod metrics;
 pub mod otlp;
+mod page;
 mod routes;
 mod server;
 mod summary;

@@ -8,8 +8,9 @@ use std::{
 };
 
 use jiff::Timestamp;
-use pathprobe_cert::{Options, Recorded, Report, Scorer};
-use pathprobe_model::{Id, Sketch, discreet_name};
+use pathprobe_cert::{Options, Report, Scorer};
+use pathprobe_model::Id;
+use pathprobe_query::coordination::Recent;
 use pathprobe_pathway::analyse;
 use pathprobe_store::{Feed, Store};
 
@@ -19,8 +20,6 @@ const POLL: Duration = Duration::from_secs(4);
 /// Longer than the linker holds a doubtful link back.
 const QUIET: Duration = Duration::from_secs(8);
 const STEPS_AT_ONCE: usize = 512;
-/// Of a busier window, the CERT figures take the latest steps.
-const MAX_CERT_STEPS: u32 = 10_000;
 /// The figures are worked out again after this many times as long as that took, within these bounds.
 const CERT_SHARE: u32 = 500;
 const CERT_INTERVALS: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(300)];
@@ -97,15 +96,8 @@ impl Follower {
 
     fn work_out_cert(&self, store: &Store) -> Result<(), pathprobe_store::Error> {
         let since = Timestamp::now().checked_sub(self.settings.window).unwrap_or_default();
-        let mut recorded = Recorded::new(&[], "", None);
-        store.recent_sketches(since, MAX_CERT_STEPS, |sketch| {
-            let mut sketch: Sketch = sketch.clone();
-            sketch.steps.iter_mut().for_each(|step| step.agent = discreet_name(&step.agent));
-            recorded.add_pathway(&sketch);
-        })?;
-        let mut data = recorded.scored_by_wire();
-        // Consistency takes the embedding model, which is larger than the service.
-        data.answers.clear();
+        let recent = Recent { since, scorer: Scorer::WireSuccess, category_key: "", is_discreet: true };
+        let data = recent.data(store)?;
         let default = Options::new(Scorer::WireSuccess);
         let options = Options { alpha: self.settings.alpha.unwrap_or(default.alpha), ..default };
         if let Ok(report) = Report::new(&data, &options, &mut |_| Ok(Vec::new())) {

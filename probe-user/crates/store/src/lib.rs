@@ -98,7 +98,7 @@ pub enum Error {
     Refused(String),
     #[error(transparent)]
     Altered(#[from] Alteration),
-    #[error("{0}")]
+    #[error(transparent)]
     Io(#[from] io::Error),
     #[error("the store failed: {0}")]
     Sqlite(rusqlite::Error),

@@ -50,7 +50,11 @@ impl Store {
     /// The pathways with a step in one run, or all, in the order in which they began.
     pub fn pathway_ids(&self, run: Option<u64>) -> Result<Vec<Id>, Error> {
         let mut ids = Vec::new();
-        self.each_pathway(run, |id, _| Ok::<_, Error>(ids.push(id))).map(|()| ids)
+        self.each_pathway(run, |id, _| {
+ids.push(id);
+Ok::<_, Error>(())
+})?;
+Ok(ids)
     }
 
     /// The same one at a time, each with the time at which it began.

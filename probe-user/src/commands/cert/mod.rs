@@ -17,6 +17,7 @@ use anyhow::{Context, Result};
 use pathprobe_cert::{Data, Keyed, Recorded, Report, Scorer, Scores, Terms};
 use pathprobe_export::text::safe_line;
 use pathprobe_model::Text;
+use pathprobe_query::coordination::stored_scores;
 use pathprobe_store::Store;
 
 pub use self::options::Options;
@@ -67,6 +68,7 @@ pub fn run(
             let (rows, runs) = match scores {
                 Some(Scores::ById(rows)) => (rows, Vec::new()),
                 Some(Scores::ByPipeline(runs)) => (Vec::new(), runs),
+                None if wanted.scorer == Scorer::Stored => (stored_scores(store, None)?, Vec::new()),
                 None => Default::default(),
             };
             store.runs(options.baseline_run)?;
@@ -83,6 +85,7 @@ pub fn run(
                     })?
                 }
                 (Scorer::WireSuccess, _) => recorded.scored_by_wire(),
+                (Scorer::Stored, _) => recorded.scored_by_known_rows(),
                 _ => recorded.scored_by_rows().with_context(wrong_file)?,
             };
             data.runs.extend(runs);

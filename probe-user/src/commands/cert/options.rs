@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use jiff::{SignedDuration, Timestamp};
+use pathprobe_query::times::{check_order, length, time};
 use pathprobe_cert::{Check, Scorer, Selection, pipeline_name};
 
 use crate::{
     cli::{Format, Runs, WrongCall},
     config::{self, Fraction},
-    filter::{check_order, time},
 };
 
 const SCORES: &str = "Scores [default: wire success]";
@@ -92,11 +92,13 @@ enum BuiltIn {
     Wire,
     /// Q: relevance, coherence and density. It does not measure correctness
     Quality,
+    /// The scores that were sent to the API
+    Stored,
 }
 
 impl Options {
     pub fn for_report(&self, config: &config::Cert) -> Result<pathprobe_cert::Options> {
-        check_order(self.since, self.until)?;
+        check_order(self.since, self.until).map_err(WrongCall::error)?;
         if self.baseline.is_some() && self.baseline >= self.since {
             return Err(WrongCall::error(
                 "--baseline must be before --since, where the baseline ends",
@@ -109,6 +111,7 @@ impl Options {
             _ if self.scores.is_some() => Scorer::ScoresFile,
             _ if self.score_command.is_some() => Scorer::ScoreCommand,
             Some(BuiltIn::Quality) => Scorer::Quality,
+            Some(BuiltIn::Stored) => Scorer::Stored,
             Some(BuiltIn::Wire) | None => Scorer::WireSuccess,
         });
         let (run, category) = (self.runs.run, self.category.clone());
@@ -133,12 +136,6 @@ impl Options {
     pub fn needs_times(&self) -> bool {
         self.since.or(self.until).is_some() || self.window.is_some()
     }
-}
-
-fn length(text: &str) -> Result<SignedDuration, &'static str> {
-    let span = text.parse::<Span>().ok();
-    let length = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
-    length.filter(SignedDuration::is_positive).ok_or("write it like 15m, 1h, 1d or 1w")
 }
 
 fn prediction(text: &str) -> Result<(String, f64), String> {

@@ -20,6 +20,7 @@ pub fn report(out: &mut impl Write, report: &Report) -> io::Result<()> {
     let scorer = match report.scorer {
         Scorer::ScoresFile => "the scores file",
         Scorer::ScoreCommand => "the scoring command",
+        Scorer::Stored => "those that were sent to the API",
         Scorer::WireSuccess => "wire success",
         Scorer::Quality => "Q, which does not measure correctness",
     };

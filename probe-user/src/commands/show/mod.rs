@@ -8,14 +8,13 @@ use std::{
 };
 
 use anyhow::Result;
-use pathprobe_export::{jsonl::Record, text::safe_line};
-use pathprobe_model::{Evidence, Id, Incomplete, Message, Pathway, Side, Span, Step, milliseconds};
+use pathprobe_export::{describe, jsonl::Record, summary::Summary, text::safe_line, transcript::{self, Said}};
+use pathprobe_model::{Evidence, Id, Incomplete, Pathway, Side, Span, Step, milliseconds};
 use pathprobe_pathway::analyse;
 use pathprobe_store::{Content, Store};
 
-use super::list::Summary;
 use crate::{
-    cli, describe,
+    cli,
     terminal::{self, UNKNOWN, count, known, shorten, time},
 };
 
@@ -47,6 +46,9 @@ pub fn run(out: &mut impl Write, options: &cli::Show, store: &Store) -> Result<(
     )?;
     if let (Some(input), Some(output)) = (summary.input_tokens, summary.output_tokens) {
         write!(out, "; {input} tokens in, {output} out")?;
+    }
+    if pathway.steps.iter().any(|step| step.is_erased) {
+        write!(out, "; its content has been erased")?;
     }
     writeln!(out, "\n")?;
 
@@ -177,26 +179,12 @@ fn transcript(
     pathway: &Pathway,
     numbers: &HashMap<Id, usize>,
 ) -> io::Result<()> {
-    let continued = pathway.edges.iter().filter(|edge| edge.evidence == Evidence::Continues);
-    let continued: HashMap<Id, &Step> = continued
-        .filter_map(|edge| Some((edge.to, &pathway.steps[numbers.get(&edge.from)? - 1])))
-        .collect();
-    for step in &pathway.steps {
+    for (step, Said { messages, .. }) in pathway.steps.iter().zip(transcript::of(pathway)) {
         writeln!(out, "\n#{} step {}, {}", numbers[&step.id], step.id, safe_line(&step.agent))?;
         for line in describe::facts(step) {
             writeln!(out, "   {}", safe_line(&line))?;
         }
-        let earlier = continued.get(&step.id).into_iter();
-        let earlier = earlier
-            .flat_map(|step| describe::input(step).into_iter().chain(describe::answer(step)));
-        let input = describe::input(step);
-        let repeated =
-            input.iter().zip(earlier).take_while(|(message, before)| *message == before).count();
-        let reasoning = step.llm.as_ref().and_then(|llm| llm.reasoning_text.as_deref());
-        let reasoning = reasoning.map(|text| Message::new("reasoning", text));
-        for message in
-            input.into_iter().skip(repeated).chain(reasoning).chain(describe::answer(step))
-        {
+        for message in messages {
             writeln!(out, "   [{}]", safe_line(&message.role))?;
             for line in message
                 .content

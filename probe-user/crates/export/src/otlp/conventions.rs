@@ -93,6 +93,10 @@ pub fn place(id: Id, is_critical: bool) -> Vec<KeyValue> {
     Attributes(pathway(id)).flag("pathprobe.critical_path", is_critical).take()
 }
 
+pub fn checkpoint(mark: Option<&str>) -> Vec<KeyValue> {
+    Attributes::default().text("pathprobe.checkpoint", mark).take()
+}
+
 pub fn link(evidence: Evidence) -> Vec<KeyValue> {
     Attributes::default().text("pathprobe.evidence", evidence.name()).take()
 }

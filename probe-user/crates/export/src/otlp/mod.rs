@@ -37,6 +37,8 @@ pub struct Options {
 pub struct Requests {
     requests: Vec<ExportTraceServiceRequest>,
     last_bytes: usize,
+    /// The store's latest checkpoint, which each root span carries off the host.
+    pub checkpoint: Option<String>,
 }
 
 /// The part of a pathway's trace that is being made.
@@ -103,6 +105,7 @@ impl Requests {
             None if earlier.is_empty() => Vec::new(),
             None => bytes(pathway.id),
         };
+        root.attributes.extend(conventions::checkpoint(self.checkpoint.as_deref()));
         if pathway.outcome() == Outcome::Error {
             root.status = Some(conventions::failure("the pathway ended in an error"));
         }

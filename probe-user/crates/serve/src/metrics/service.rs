@@ -1,7 +1,10 @@
 //! What the service says of itself: what it missed, what it costs, and what state it is in.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use pathprobe_model::{FeatureStatus, ProbeCost, Status};
-use pathprobe_store::Swept;
+use pathprobe_store::{Mark, Swept};
 use prometheus::{CounterVec, GaugeVec};
 
 use super::{ALONE, Maker};
@@ -26,6 +29,11 @@ pub struct Service {
     store_bytes: GaugeVec,
     free_bytes: GaugeVec,
     deleted: CounterVec,
+    required_age: GaugeVec,
+    forecast_age: GaugeVec,
+    checkpoint_number: GaugeVec,
+    checkpoint_time: GaugeVec,
+    checkpoint: GaugeVec,
     spans: CounterVec,
     export_failures: CounterVec,
     export_backlog: GaugeVec,
@@ -107,6 +115,11 @@ impl Service {
                 &["limit"],
                 "Pathways that retention deleted, for age or for size.",
             ),
+            required_age: make.gauge("retention_required_seconds", ALONE, "retention.age, in the audit profile."),
+            forecast_age: make.gauge("retention_forecast_seconds", ALONE, "How long retention.size lets pathways stay, at the present rate."),
+            checkpoint_number: make.gauge("checkpoint_number", ALONE, "The latest signed checkpoint."),
+            checkpoint_time: make.gauge("checkpoint_timestamp_seconds", ALONE, "When it was signed."),
+            checkpoint: make.gauge("checkpoint_info", &["mark"], "Always 1. A checkpoint of the last hour, for `verify --checkpoint`."),
             spans: make.counter(
                 "otlp_spans_total",
                 &["result"],
@@ -189,6 +202,23 @@ impl Service {
     pub fn add_swept(&self, swept: &Swept) {
         self.deleted.with_label_values(&["age"]).inc_by(swept.for_age as f64);
         self.deleted.with_label_values(&["size"]).inc_by(swept.for_size as f64);
+    }
+
+    pub fn set_retention(&self, required: Option<Duration>, forecast: Option<Duration>) {
+        for (gauge, age) in [(&self.required_age, required), (&self.forecast_age, forecast)] {
+            age.map_or_else(|| gauge.reset(), |age| set(gauge, age.as_secs_f64()));
+        }
+    }
+
+    /// Each mark is a new series, so the label changes only once an hour.
+    pub fn set_checkpoint(&self, mark: &Mark, time: Timestamp) {
+        let before = self.checkpoint_time.with_label_values(ALONE).get() as i64;
+        if before / 3600 != time.as_second() / 3600 {
+            self.checkpoint.reset();
+            self.checkpoint.with_label_values(&[mark.to_string()]).set(1.0);
+        }
+        set(&self.checkpoint_number, mark.number as f64);
+        set(&self.checkpoint_time, time.as_second() as f64);
     }
 
     pub(crate) fn add_spans(&self, result: &str, count: u64) {

@@ -98,14 +98,15 @@ impl Sender {
     async fn send_due(&mut self) -> Result<bool, pathprobe_store::Error> {
         let settings = &self.client.settings;
         let limit = if settings.spans.content { STEPS_WITH_CONTENT } else { STEPS_AT_ONCE };
-        let due = self.store.afresh(|store| {
+        let (due, mark) = self.store.afresh(|store| {
             let mut due = self.feed.due(store, (Timestamp::now(), settings.delay), limit)?;
             for instalment in due.iter_mut().filter(|_| settings.spans.content) {
                 load_inputs(instalment, store)?;
             }
-            Ok(due)
+            Ok((due, store.marks(None)?.pop()))
         })?;
         let mut requests = Requests::default();
+        requests.checkpoint = mark.map(|(mark, _)| mark.to_string());
         for instalment in &due {
             let pathway = &instalment.pathway;
             if settings.is_all || pathway.steps.iter().any(Step::is_agent_call) {

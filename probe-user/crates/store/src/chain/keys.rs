@@ -229,10 +229,9 @@ impl Store {
         Ok(KeyRecord::all(&self.database)?.into_iter().map(|record| record.signer).collect())
     }
 
-    /// Whether this process can read the private key.
-    pub fn can_sign(&self) -> bool {
-        let current = self.signers().ok().and_then(|mut signers| signers.pop());
-        current.is_some_and(|it| matches!(PrivateKey::read(&self.directory, it.key), Ok(Some(_))))
+    /// Makes a checkpoint without waiting for the next that is due.
+    pub fn sign_now(&mut self) -> Result<(), Error> {
+        self.batch(0)?.commit_signed()
     }
 
     /// Makes a new key, has the old one vouch for it, and deletes the old one.

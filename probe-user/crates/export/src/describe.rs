@@ -2,7 +2,7 @@
 
 use pathprobe_model::{Command, Message, Operation, Step, Tcp, ToolCall, Traffic};
 
-use crate::terminal::{known, time};
+use crate::words::{known, time};
 
 /// What it called or ran.
 pub fn call(step: &Step) -> String {

@@ -9,7 +9,7 @@ use pathprobe_model::{
 
 use crate::{
     describe,
-    terminal::{count, shorten, time},
+    words::{count, shorten, time},
 };
 
 const QUOTE_WIDTH: usize = 120;

@@ -2,18 +2,16 @@
 
 use std::collections::HashSet;
 
-use anyhow::Result;
 use clap::Args;
-use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
+use jiff::Timestamp;
+use pathprobe_export::describe;
 use pathprobe_model::{Analysis, Fault, Id, Outcome, Pathway, Step};
-use pathprobe_store::{Content, Store};
+use pathprobe_pathway::analyse;
+use pathprobe_store::{Content, Error, Range, Store};
 
-use crate::{cli::WrongCall, describe};
+use crate::times::{check_order, time};
 
-const TIME_FORMS: &str = "write a time like 2026-03-01T09:30+01:00, '2026-03-01 09:30 Europe/Paris', \
-    2026-03-01 (in the local zone), or 15m for that long ago";
-
-#[derive(Args)]
+#[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Filters, which must all hold")]
 pub struct Filter {
     /// Began at or after this: 2026-03-01T09:30+01:00, '2026-03-01 09:30 Europe/Paris', a local
@@ -46,25 +44,95 @@ pub struct Filter {
     key: Option<String>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct Findings(Vec<Fault>);
 
 impl Filter {
-    /// The pathways that the store's indexes leave, oldest first.
-    pub fn candidates(&self, store: &Store, run: Option<u64>) -> Result<Vec<Id>> {
-        check_order(self.since, self.until)?;
-        let mut starts = store.pathway_starts(run)?;
-        starts.retain(|&(_, start)| {
-            self.since.is_none_or(|it| it <= start) && self.until.is_none_or(|it| start < it)
-        });
+    /// Takes a filter by the name of its flag, with `_` for `-`.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        match name {
+            "since" => self.since = Some(time(value)?),
+            "until" => self.until = Some(time(value)?),
+            "agent" => self.agent = Some(lower(value)?),
+            "model" => self.model = Some(lower(value)?),
+            "outcome" => self.outcome = Some(outcome(value)?),
+            "finding" => self.finding = Some(findings(value)?),
+            "text" => self.text = Some(lower(value)?),
+            "request_id" => self.request_id = Some(value.to_owned()),
+            "key" => self.key = Some(value.to_owned()),
+            _ => return Err("there is no such parameter".to_owned()),
+        }
+        Ok(())
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        check_order(self.since, self.until)
+    }
+
+    pub fn range(&self) -> Range {
+        Range { since: self.since, until: self.until }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Filter::default()
+    }
+
+    pub(crate) fn is_only_by_time(&self) -> bool {
+        *self == Filter { since: self.since, until: self.until, ..Filter::default() }
+    }
+
+    /// What `make` makes of the last `limit` pathways that it holds for, oldest first.
+    pub fn latest<T>(
+        &self,
+        store: &Store,
+        run: Option<u64>,
+        limit: usize,
+        make: impl Fn(&Pathway, &Analysis) -> T,
+    ) -> Result<Vec<T>, Error> {
+        let (mut candidates, mut found) = (Vec::new(), Vec::new());
+        self.each_candidate(store, run, |id| {
+            candidates.push(id);
+            Ok(())
+        })?;
+        while let Some(id) = candidates.pop_if(|_| found.len() < limit) {
+            let pathway = store.pathway(id, self.content())?;
+            let analysis = analyse(&pathway);
+            found.extend(self.holds(&pathway, &analysis).then(|| make(&pathway, &analysis)));
+        }
+        found.reverse();
+        Ok(found)
+    }
+
+    /// Calls `visit` with the pathways that the store's indexes leave, oldest first.
+    pub(crate) fn each_candidate(
+        &self,
+        store: &Store,
+        run: Option<u64>,
+        mut visit: impl FnMut(Id) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let labelled = self.labelled(store)?;
+        store.each_pathway(run, |id, began| {
+            let is_left = self.is_in_time(began) && labelled.as_ref().is_none_or(|it| it.contains(&id));
+            if is_left { visit(id) } else { Ok(()) }
+        })
+    }
+
+    pub(crate) fn is_in_time(&self, began: Timestamp) -> bool {
+        self.since.is_none_or(|it| it <= began) && self.until.is_none_or(|it| began < it)
+    }
+
+    /// The pathways that have the ids and keys, if any was asked for.
+    pub(crate) fn labelled(&self, store: &Store) -> Result<Option<HashSet<Id>>, Error> {
+        let mut left: Option<HashSet<Id>> = None;
         for label in self.request_id.iter().chain(&self.key).map(|label| label.trim()) {
-            let mut found: HashSet<Id> = store.labelled(label)?;
+            let mut found = store.labelled(label)?;
             if let Some((_, value)) = label.split_once('=') {
                 found.extend(store.labelled(value)?);
             }
-            starts.retain(|(id, _)| found.contains(id));
+            found.retain(|id| left.as_ref().is_none_or(|left| left.contains(id)));
+            left = Some(found);
         }
-        Ok(starts.into_iter().map(|(id, _)| id).collect())
+        Ok(left)
     }
 
     /// How much of a pathway [`Filter::holds`] needs.
@@ -87,10 +155,6 @@ impl Filter {
                 wanted == value || wanted.split_once('=') == Some((name, value))
             })
         };
-        let has_text = |part| {
-            any_step(&|step| texts(step).any(|text| has(&text, part)))
-                || pathway.logs.iter().flat_map(|line| &line.text).any(|text| has(text, part))
-        };
         self.outcome.is_none_or(|outcome| outcome == pathway.outcome())
             && self.agent.as_ref().is_none_or(|part| any_step(&|step| has(&step.agent, part)))
             && self.model.as_ref().is_none_or(|part| any_step(&|step| has_model(step, part)))
@@ -99,7 +163,7 @@ impl Filter {
                 .finding
                 .as_ref()
                 .is_none_or(|kinds| analysis.findings.iter().any(|it| kinds.0.contains(&it.kind)))
-            && self.text.as_ref().is_none_or(has_text)
+            && self.text.as_ref().is_none_or(|part| has_text(pathway, part))
     }
 
     /// Why a search may have found nothing, if there is more to say than that.
@@ -114,6 +178,12 @@ impl Filter {
             _ => "",
         }
     }
+}
+
+/// `part` is in lower case.
+pub(crate) fn has_text(pathway: &Pathway, part: &str) -> bool {
+    let logged = pathway.logs.iter().filter_map(|line| line.text.clone());
+    pathway.steps.iter().flat_map(texts).chain(logged).any(|text| text.to_lowercase().contains(part))
 }
 
 fn texts(step: &Step) -> impl Iterator<Item = String> {
@@ -152,53 +222,3 @@ fn findings(text: &str) -> Result<Findings, String> {
     }
 }
 
-pub fn check_order(since: Option<Timestamp>, until: Option<Timestamp>) -> Result<()> {
-    match since.zip(until).filter(|(since, until)| since > until) {
-        Some((since, until)) => {
-            Err(WrongCall::error(format!("--since ({since}) is after --until ({until})")))
-        }
-        None => Ok(()),
-    }
-}
-
-pub fn time(text: &str) -> Result<Timestamp, String> {
-    let text = text.trim();
-    let in_zone = |civil: &str, zone: TimeZone| {
-        let zoned = zone.to_ambiguous_timestamp(civil.parse::<DateTime>().map_err(|_| TIME_FORMS)?);
-        let twice = "that time comes twice or never in this zone, as the clocks change; give an offset such as +01:00";
-        zoned.unambiguous().map_err(|_| twice.to_owned())
-    };
-    if let Ok(zoned) = text.parse::<ZonedDateTime>() {
-        return Ok(zoned.timestamp());
-    }
-    if let Ok(exact) = text.parse().or_else(|_| text.replace(" +", "+").replace(" -", "-").parse())
-    {
-        return Ok(exact);
-    }
-    if let Ok(age) = text.parse::<Span>() {
-        return ZonedDateTime::now()
-            .checked_sub(age.abs())
-            .map(|it| it.timestamp())
-            .map_err(|it| it.to_string());
-    }
-    match text.rsplit_once(' ').filter(|(_, zone)| zone.starts_with(char::is_alphabetic)) {
-        Some((civil, name)) => {
-            let unknown =
-                format!("{name} is not a time zone; use a name such as Europe/Paris, or an offset");
-            in_zone(
-                civil,
-                TimeZone::get(name).or_else(|_| local_named(civil, name).ok_or(unknown))?,
-            )
-        }
-        None if text.contains('[') => {
-            Err(format!("its zone is not known, or does not fit its offset; {TIME_FORMS}"))
-        }
-        None => in_zone(text, TimeZone::system()),
-    }
-}
-
-/// The local zone, if `name` is how `list` abbreviates it at that time.
-fn local_named(civil: &str, name: &str) -> Option<TimeZone> {
-    let zoned = TimeZone::system().to_zoned_datetime(civil.parse().ok()?).ok()?;
-    (zoned.strftime("%Z").to_string() == name).then(TimeZone::system)
-}
