@@ -19,6 +19,7 @@ pub const GRPC_METHODS: [&str; 2] = ["SendStreamingMessage", "GetTask"];
 /// Small, so that short inputs reach them.
 pub fn limits() -> Limits {
     Limits {
+        tracing: pathprobe_model::Tracing::Full,
         head_bytes: 600,
         body_bytes: 4000,
         expansion: 20,

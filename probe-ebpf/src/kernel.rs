@@ -22,7 +22,7 @@ static SETTINGS: Global<Settings> = Global::new(Settings {
     net_namespace: 0,
     rules: 0,
     service_pid: 0,
-    _pad: 0,
+    tracing: 0,
 });
 
 const AF_INET: u16 = 2;

@@ -60,4 +60,3 @@ pub fn table(
 pub fn date(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T %Z").to_string()
 }
-

@@ -1,6 +1,10 @@
 //! `pathprobe erase`: takes content out of the store for good.
 
-use std::{collections::BTreeSet, io::{self, Write}, process::ExitCode};
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
@@ -36,16 +40,31 @@ pub struct Options {
     format: Format,
 }
 
-pub fn run(out: &mut impl Write, options: &Options, location: &Location, invoker: Option<&Invoker>) -> Result<ExitCode> {
+pub fn run(
+    out: &mut impl Write,
+    options: &Options,
+    location: &Location,
+    invoker: Option<&Invoker>,
+) -> Result<ExitCode> {
     let store = location.open()?;
     let pathways = options.pathways(&store)?;
     if options.dry_run {
-        let rows = pathways.iter().map(|&id| Ok((id, store.hold_on(id)?))).collect::<Result<Vec<_>>>()?;
+        let rows =
+            pathways.iter().map(|&id| Ok((id, store.hold_on(id)?))).collect::<Result<Vec<_>>>()?;
         if options.format.json {
-            terminal::json(out, &Vec::from_iter(rows.iter().map(|(id, hold)| json!({ "id": id, "hold": hold }))))?;
+            terminal::json(
+                out,
+                &Vec::from_iter(rows.iter().map(|(id, hold)| json!({ "id": id, "hold": hold }))),
+            )?;
         } else {
-            let fate = |hold: Option<i64>| hold.map_or("erase".to_owned(), |hold| format!("keep, for hold {hold}"));
-            terminal::table(out, &["ID", "IT WOULD"], rows.iter().map(|&(id, hold)| vec![id.to_string(), fate(hold)]))?;
+            let fate = |hold: Option<i64>| {
+                hold.map_or("erase".to_owned(), |hold| format!("keep, for hold {hold}"))
+            };
+            terminal::table(
+                out,
+                &["ID", "IT WOULD"],
+                rows.iter().map(|&(id, hold)| vec![id.to_string(), fate(hold)]),
+            )?;
         }
         return Ok(ExitCode::SUCCESS);
     }
@@ -56,7 +75,8 @@ pub fn run(out: &mut impl Write, options: &Options, location: &Location, invoker
     let erased = location.change(|mut store| store.erase(&erasure, &|| bar.inc(1)))?;
     drop(bar);
     let purged = location.change(Store::purge);
-    let printed = if options.format.json { terminal::json(out, &erased) } else { describe(out, &erased) };
+    let printed =
+        if options.format.json { terminal::json(out, &erased) } else { describe(out, &erased) };
     purged.context("the content is erased from every view, but the files may still have it; run `pathprobe erase` on the pathways' ids again")?;
     // An erasure by age is routine, and holds are meant to outlast it.
     let is_whole = erased.held.is_empty() || options.before.is_some();
@@ -78,14 +98,18 @@ impl Options {
         let mut filter = Filter::default();
         filter.set("key", key).map_err(WrongCall::error)?;
         let ids = filter.latest(store, None, usize::MAX, |pathway, _| pathway.id)?;
-        ensure!(!ids.is_empty(), "no pathway has the key {key:?}; `pathprobe list --text` searches the messages");
+        ensure!(
+            !ids.is_empty(),
+            "no pathway has the key {key:?}; `pathprobe list --text` searches the messages"
+        );
         Ok(ids)
     }
 }
 
 fn describe(out: &mut impl Write, erased: &Erased) -> io::Result<()> {
     let [pathways, steps, lines] =
-        [(erased.pathways, "pathway"), (erased.steps, "step"), (erased.log_lines, "log line")].map(|(n, noun)| count(n, noun));
+        [(erased.pathways, "pathway"), (erased.steps, "step"), (erased.log_lines, "log line")]
+            .map(|(n, noun)| count(n, noun));
     writeln!(out, "Erased the content of {pathways}: {steps} and {lines}.")?;
     for (id, hold) in &erased.held {
         writeln!(out, "Pathway {id} was NOT erased: legal hold {hold} covers it.")?;

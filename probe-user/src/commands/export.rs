@@ -14,7 +14,10 @@ use anyhow::{Context, Result};
 use clap::Args;
 use pathprobe_capture::Invoker;
 use pathprobe_export::otlp;
-use pathprobe_query::{Filter, export::{Export, Exported, Format}};
+use pathprobe_query::{
+    Filter,
+    export::{Export, Exported, Format},
+};
 use pathprobe_serve::otlp::resource_from_environment;
 use pathprobe_store::Store;
 
@@ -67,7 +70,10 @@ pub fn run(
         ids: &ids,
         run: options.runs.run,
         filter: &options.filter,
-        otlp: otlp::Options { content: config.otlp.content, resource: resource.unwrap_or_default() },
+        otlp: otlp::Options {
+            content: config.otlp.content,
+            resource: resource.unwrap_or_default(),
+        },
         has_payload: options.payload,
     };
     let write = |to: &mut dyn Write| -> Result<Exported> {
@@ -78,7 +84,8 @@ pub fn run(
         Ok(to.flush().map(|()| exported)?)
     };
     let exported = match path {
-        Some(path) => to_file(path, invoker, write).with_context(|| format!("cannot write {}", path.display()))?,
+        Some(path) => to_file(path, invoker, write)
+            .with_context(|| format!("cannot write {}", path.display()))?,
         None => write(out)?,
     };
     report(&exported, path);
@@ -132,18 +139,22 @@ fn to_file(
         return write(&mut open(path, false)?);
     }
     let partial = path.with_added_extension(format!("partial-{}", std::process::id()));
-    let written = write(&mut open(&partial, true)?)
-        .and_then(|exported| Ok(acting_as(owner, || fs::rename(&partial, path)).map(|()| exported)?));
+    let written = write(&mut open(&partial, true)?).and_then(|exported| {
+        Ok(acting_as(owner, || fs::rename(&partial, path)).map(|()| exported)?)
+    });
     written.inspect_err(|_| _ = acting_as(owner, || fs::remove_file(&partial)))
 }
 
 fn report(Exported { pathways, packets, bundle }: &Exported, path: Option<&Path>) {
     if let Some(path) = path {
-        let packets = packets.map(|packets| format!("{} of ", count(packets, "packet"))).unwrap_or_default();
+        let packets =
+            packets.map(|packets| format!("{} of ", count(packets, "packet"))).unwrap_or_default();
         tell(&format!("wrote {packets}{} to {}", count(*pathways, "pathway"), path.display()));
     }
     if *packets == Some(0) && *pathways > 0 {
-        tell("the store has none of their packets: see `packets` and `retention.traces` in the config. A bundle has none");
+        tell(
+            "the store has none of their packets: see `packets` and `retention.traces` in the config. A bundle has none",
+        );
     }
     let Some(bundle) = bundle else { return };
     tell(&format!("the bundle is {}; check it with `pathprobe verify`", bundle.sha256));

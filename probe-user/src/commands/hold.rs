@@ -52,7 +52,12 @@ struct Numbered {
     hold: Hold,
 }
 
-pub fn run(out: &mut impl Write, command: Command, location: &Location, invoker: Option<&Invoker>) -> Result<()> {
+pub fn run(
+    out: &mut impl Write,
+    command: Command,
+    location: &Location,
+    invoker: Option<&Invoker>,
+) -> Result<()> {
     let by = user_name(invoker);
     match command {
         Command::Add(options) => add(out, options, by, location),
@@ -73,7 +78,8 @@ fn add(out: &mut impl Write, options: Add, by: String, location: &Location) -> R
     let mut keys = Vec::new();
     for key in key.iter().map(|key| key.trim()) {
         // A value may have `=` in it too, and it is safe to hold too much.
-        let forms = [key].into_iter().chain(key.split_once('=').map(|it| it.1).filter(|it| !it.is_empty()));
+        let forms =
+            [key].into_iter().chain(key.split_once('=').map(|it| it.1).filter(|it| !it.is_empty()));
         let found = forms.clone().map(|it| Ok(store.labelled(it)?.len())).sum::<Result<usize>>()?;
         tell(&format!("{key:?} is on {} so far", count(found, "pathway")));
         keys.extend(forms.map(str::to_owned));
@@ -86,7 +92,8 @@ fn add(out: &mut impl Write, options: Add, by: String, location: &Location) -> R
 }
 
 fn list(out: &mut impl Write, format: &Format, store: &Store) -> Result<()> {
-    let holds: Vec<Numbered> = store.holds()?.into_iter().map(|(number, hold)| Numbered { number, hold }).collect();
+    let holds: Vec<Numbered> =
+        store.holds()?.into_iter().map(|(number, hold)| Numbered { number, hold }).collect();
     if format.json {
         return Ok(terminal::json(out, &holds)?);
     }
@@ -96,10 +103,24 @@ fn list(out: &mut impl Write, format: &Format, store: &Store) -> Result<()> {
     }
     let row = |Numbered { number, hold }: Numbered| {
         let range = hold.range.map(|Range { since, until }| {
-            format!("{} to {}", since.map_or("the start".to_owned(), date), until.map_or("no end".to_owned(), date))
+            format!(
+                "{} to {}",
+                since.map_or("the start".to_owned(), date),
+                until.map_or("no end".to_owned(), date)
+            )
         });
         let covers = hold.pathways.iter().map(|id| id.to_string()).chain(hold.keys).chain(range);
-        vec![number.to_string(), date(hold.time), hold.by, hold.reason, covers.collect::<Vec<_>>().join(", ")]
+        vec![
+            number.to_string(),
+            date(hold.time),
+            hold.by,
+            hold.reason,
+            covers.collect::<Vec<_>>().join(", "),
+        ]
     };
-    Ok(terminal::table(out, &[">HOLD", "PLACED", "BY", "REASON", "COVERS"], holds.into_iter().map(row))?)
+    Ok(terminal::table(
+        out,
+        &[">HOLD", "PLACED", "BY", "REASON", "COVERS"],
+        holds.into_iter().map(row),
+    )?)
 }

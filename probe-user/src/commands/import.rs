@@ -32,9 +32,12 @@ pub fn run(
         return bundle(file, options, location);
     }
     if !options.known.is_empty() {
-        return Err(WrongCall::error(format!("{name} is not a bundle, so it has no signer to check")));
+        return Err(WrongCall::error(format!(
+            "{name} is not a bundle, so it has no signer to check"
+        )));
     }
-    let mut capture = Capture::open(Box::new(file), RandomState::new().hash_one(())).with_context(wrong)?;
+    let mut capture =
+        Capture::open(Box::new(file), RandomState::new().hash_one(())).with_context(wrong)?;
     let destination = runs::begin(format!("file {name}"), &config, location, invoker)?;
     let (number, run) = pipeline::import(&mut capture, destination, &config)?;
 
@@ -52,7 +55,9 @@ pub fn run(
 
 fn bundle(file: impl BufRead, options: &cli::Import, location: &Location) -> Result<()> {
     if options.content == Some(cli::Content::None) {
-        return Err(WrongCall::error("a bundle is imported whole; `pathprobe erase` takes content out afterwards"));
+        return Err(WrongCall::error(
+            "a bundle is imported whole; `pathprobe erase` takes content out afterwards",
+        ));
     }
     let (trust, directory) = (options.known.trust()?, &location.directory);
     let import = || {
@@ -60,11 +65,13 @@ fn bundle(file: impl BufRead, options: &cli::Import, location: &Location) -> Res
         let _claim = Claim::shared(directory)?;
         store.import(file, &trust)
     };
-    let (found, new_steps) = location.as_owner(import)
+    let (found, new_steps) = location
+        .as_owner(import)
         .with_context(|| format!("nothing of {} was imported", options.file.display()))?;
     let (pathways, steps) = (count(found.pathways, "pathway"), count(found.steps, "step"));
     let known = found.steps - new_steps;
-    let known = if known > 0 { format!(", of which the store had {known} already") } else { String::new() };
+    let known =
+        if known > 0 { format!(", of which the store had {known} already") } else { String::new() };
     tell(&format!("verified and imported {pathways} with {steps}{known}"));
     if let Some(signer) = found.signers.last().filter(|_| !found.signer_checked) {
         tell(&format!("the signer is unchecked; give --key to check it. It is {signer}"));

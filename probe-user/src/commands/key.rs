@@ -17,10 +17,19 @@ pub enum Command {
 
 pub fn run(out: &mut impl Write, command: &Command, location: &Location) -> Result<()> {
     let key = match command {
-        Command::Show => location.open()?.signers()?.pop().context("nothing has been signed yet, so the store has no key")?.key,
+        Command::Show => {
+            location
+                .open()?
+                .signers()?
+                .pop()
+                .context("nothing has been signed yet, so the store has no key")?
+                .key
+        }
         Command::Rotate => {
             let key = location.change(|mut store| store.rotate_key())?;
-            tell("the old key has vouched for this one, so either verifies the store and its new bundles");
+            tell(
+                "the old key has vouched for this one, so either verifies the store and its new bundles",
+            );
             key
         }
     };

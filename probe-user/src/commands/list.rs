@@ -14,7 +14,8 @@ use crate::{
 pub fn run(out: &mut impl Write, options: &cli::List, store: &Store) -> Result<()> {
     let filter = &options.filter;
     filter.check().map_err(WrongCall::error)?;
-    let summaries = filter.latest(store, options.runs.run, options.limit.unwrap_or(usize::MAX), Summary::of)?;
+    let summaries =
+        filter.latest(store, options.runs.run, options.limit.unwrap_or(usize::MAX), Summary::of)?;
     if options.format.json {
         return Ok(terminal::json(out, &summaries)?);
     }
@@ -62,4 +63,3 @@ pub fn run(out: &mut impl Write, options: &cli::List, store: &Store) -> Result<(
     ];
     Ok(terminal::table(out, &header, summaries.iter().map(row))?)
 }
-

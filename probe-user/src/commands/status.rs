@@ -4,7 +4,10 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use pathprobe_export::{missed::{library_state, problems_of_run, provenance}, text::safe_line};
+use pathprobe_export::{
+    missed::{library_state, problems_of_run, provenance},
+    text::safe_line,
+};
 use pathprobe_model::{Outage, Run};
 use pathprobe_store::Store;
 use serde::Serialize;
@@ -128,8 +131,7 @@ fn details(out: &mut impl Write, Numbered { run, record }: &Numbered) -> io::Res
     let unended =
         "the run has no end: it is still going, or its recorder was killed or could not write";
     let unended = record.ended.is_none().then(|| unended.to_owned());
-    let problems: Vec<String> =
-        unended.into_iter().chain(problems_of_run(record)).collect();
+    let problems: Vec<String> = unended.into_iter().chain(problems_of_run(record)).collect();
     let verdict = match (problems.is_empty(), was_probed) {
         (true, true) => "Every probe ran, and nothing was lost or unreadable.",
         (true, false) => "Nothing was lost or unreadable.",
@@ -159,4 +161,3 @@ fn gaps(out: &mut impl Write, Details { outages, deleted_up_to, .. }: &Details) 
     };
     terminal::table(out, &["START", ">LENGTH", "KIND", "DETAIL"], shown.iter().map(row))
 }
-

@@ -63,7 +63,8 @@ pub fn run(out: &mut impl Write, options: &Options, location: &Location) -> Resu
         }
         None => {
             let store = location.open()?;
-            let bar = terminal::progress("verifying", store.signed_entries()?.1 as u64, "{percent}%");
+            let bar =
+                terminal::progress("verifying", store.signed_entries()?.1 as u64, "{percent}%");
             ("store", store.verify(&trust, &|done| bar.set_position(done)))
         }
     };
@@ -76,7 +77,9 @@ pub fn run(out: &mut impl Write, options: &Options, location: &Location) -> Resu
     let printed = match &verdict {
         _ if options.format.json => terminal::json(out, &verdict),
         Verdict { found: Some(found), .. } => describe(out, what, found),
-        Verdict { error, .. } => writeln!(out, "NOT VERIFIED: {}", safe_line(error.as_deref().unwrap_or_default())),
+        Verdict { error, .. } => {
+            writeln!(out, "NOT VERIFIED: {}", safe_line(error.as_deref().unwrap_or_default()))
+        }
     };
     if verdict.verified { Ok(printed.map(|()| ExitCode::SUCCESS)?) } else { Ok(ExitCode::FAILURE) }
 }
@@ -84,12 +87,19 @@ pub fn run(out: &mut impl Write, options: &Options, location: &Location) -> Resu
 fn describe(out: &mut impl Write, what: &str, found: &Verified) -> io::Result<()> {
     writeln!(out, "Verified: the {what} is as it was signed.")?;
     if !found.signer_checked {
-        writeln!(out, "The signer is unchecked, and anyone can sign with a key of their own. Compare its")?;
+        writeln!(
+            out,
+            "The signer is unchecked, and anyone can sign with a key of their own. Compare its"
+        )?;
         writeln!(out, "fingerprint with the host's, or give --key.")?;
     }
     writeln!(out)?;
     let facts = [signatures(found), contents(found), coverage(found)].concat();
-    terminal::table(out, &["", ""], facts.into_iter().map(|(label, fact)| vec![label.to_owned(), fact]))
+    terminal::table(
+        out,
+        &["", ""],
+        facts.into_iter().map(|(label, fact)| vec![label.to_owned(), fact]),
+    )
 }
 
 /// A file, or standard input, with a bar that follows the reading.
@@ -115,15 +125,23 @@ impl Known {
         let text = |flag, name: &str, is_itself: bool| match name {
             _ if is_itself => Ok(name.to_owned()),
             "-" => io::read_to_string(io::stdin()).map_err(|error| wrong(flag, name, &error)),
-            _ => fs::read(name).map(|bytes| decode_text(&bytes)).map_err(|error| wrong(flag, name, &error)),
+            _ => fs::read(name)
+                .map(|bytes| decode_text(&bytes))
+                .map_err(|error| wrong(flag, name, &error)),
         };
         for name in &self.key {
             let text = text("--key", name, name.starts_with("SHA256:"))?;
             trust.add_keys(&text).map_err(|why| wrong("--key", name, &why))?;
         }
         for name in &self.checkpoint {
-            if trust.add_marks(&text("--checkpoint", name, Mark::all_in(name).next().is_some())?) == 0 {
-                return Err(wrong("--checkpoint", name, &"it has no checkpoint, which looks like STORE/NUMBER/HASH"));
+            if trust.add_marks(&text("--checkpoint", name, Mark::all_in(name).next().is_some())?)
+                == 0
+            {
+                return Err(wrong(
+                    "--checkpoint",
+                    name,
+                    &"it has no checkpoint, which looks like STORE/NUMBER/HASH",
+                ));
             }
         }
         Ok(trust)

@@ -117,7 +117,8 @@ struct Limits {
 
 /// The text of a file that the config names.
 pub fn read_named(path: &Path) -> Result<String, String> {
-    let bytes = fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let bytes =
+        fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(pathprobe_model::decode_text(&bytes))
 }
 

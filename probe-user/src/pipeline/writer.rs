@@ -7,14 +7,14 @@ use std::{
 
 use jiff::Timestamp;
 use pathprobe_decode::Decoded;
-use pathprobe_model::{Anchor, BootTime, LogLine, Observed, Outage, OutageKind, Run, Status, Step, Timeline};
+use pathprobe_model::{
+    Anchor, BootTime, LogLine, Observed, Outage, OutageKind, Run, Status, Step, Timeline,
+};
 use pathprobe_pathway::{
     AgentRule, Agents, Alias, KeyRule, Limits, Linker, ServedModels, note_keys, note_signs,
 };
 use pathprobe_serve::{Metrics, otlp};
-use pathprobe_store::{
-    Batch, Error, Scrubber, Store, drop_content, limit_content, shed_content,
-};
+use pathprobe_store::{Batch, Error, Scrubber, Store, drop_content, limit_content, shed_content};
 use regex::Regex;
 
 use super::{Item, Level, Upkeep};

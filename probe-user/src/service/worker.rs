@@ -206,7 +206,10 @@ impl Worker {
         self.server.take_if(|server| {
             server.address().port() == address.port() && server.address() != address
         });
-        let site = Site { metrics: Some(Arc::clone(&self.metrics)), ..config.site(self.directory.clone(), token) };
+        let site = Site {
+            metrics: Some(Arc::clone(&self.metrics)),
+            ..config.site(self.directory.clone(), token)
+        };
         let server = self.server.insert(Server::start(
             address,
             identity.as_ref(),

@@ -16,7 +16,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use pathprobe_abi::Settings;
-use pathprobe_model::{Tracing, BootTime, FeatureStatus, Status};
+use pathprobe_model::{BootTime, FeatureStatus, Status, Tracing};
 
 use crate::{
     CostMeter, Error, Raw, Rules, Scope, Tap, TcMode,

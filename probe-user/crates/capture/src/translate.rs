@@ -8,8 +8,8 @@ use std::{
 use bytemuck::Pod;
 use pathprobe_abi::{self as abi, cause, closer, kind, protocol, role, source};
 use pathprobe_model::{
-    BootTime, Burst, Chunk, Direction, End, Event, Exec, Id, Packet, Side, SocketFacts, Source, Span,
-    Stream, Traffic, WireFacts,
+    BootTime, Burst, Chunk, Direction, End, Event, Exec, Id, Packet, Side, SocketFacts, Source,
+    Span, Stream, Traffic, WireFacts,
 };
 use rustc_hash::FxHashSet;
 

@@ -7,8 +7,8 @@ use std::{
 };
 
 use pathprobe_model::{
-    BootTime, Chunk, Connection, Direction, Event, Id, Incomplete, Observed, Packet, Skip, SocketFacts,
-    SocketId, Source, Status, Stream, TcpTotals,
+    BootTime, Chunk, Connection, Direction, Event, Id, Incomplete, Observed, Packet, Skip,
+    SocketFacts, SocketId, Source, Status, Stream, TcpTotals,
 };
 use rustc_hash::FxHashMap;
 
@@ -192,7 +192,10 @@ impl Decoder {
 
     /// Whether nothing would come of time passing alone.
     pub fn is_at_rest(&self) -> bool {
-        self.draining.is_empty() && self.lingering.is_empty() && self.settling.is_empty() && self.packets.is_empty()
+        self.draining.is_empty()
+            && self.lingering.is_empty()
+            && self.settling.is_empty()
+            && self.packets.is_empty()
     }
 
     /// What has been decoded so far, and what could not be.

@@ -187,7 +187,8 @@ impl Settling {
         step.http.iter_mut().for_each(|http| http.tls = is_tls);
         step.wait_ms = waits::split(step.side, step.span, &moments, &delays);
         step.stalls = stalls::explain(step, std::mem::take(&mut clues.pauses), &delays);
-        clues.timeline = crate::timeline::of(step.span, &std::mem::take(&mut clues.token_times), &delays);
+        clues.timeline =
+            crate::timeline::of(step.span, &std::mem::take(&mut clues.token_times), &delays);
         if let Some(running) = process {
             if step.side == Side::Client {
                 clues.serves_one =

@@ -73,12 +73,12 @@ pub fn write_rows(to: &mut dyn Write, pathway: &Pathway, analysis: &Analysis) ->
             messages(output),
         ];
         // The crate's own conversion would hide a broken pipe.
-        writer.write_record(cells.iter().chain(&waits).chain(&rest)).map_err(|error| {
-            match error.into_kind() {
+        writer.write_record(cells.iter().chain(&waits).chain(&rest)).map_err(
+            |error| match error.into_kind() {
                 csv::ErrorKind::Io(error) => error,
                 other => io::Error::other(format!("{other:?}")),
-            }
-        })?;
+            },
+        )?;
     }
     writer.flush()
 }

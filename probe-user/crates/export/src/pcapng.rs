@@ -36,7 +36,8 @@ pub fn write_packet(
     let (time, len) = (time.as_nanosecond() as u64, data.len() as u32);
     let flags = if packet.direction == Direction::In { 1u32 } else { 2 }.to_le_bytes();
     let dropped = u64::from(packet.omitted).to_le_bytes();
-    let mut options: Vec<(u16, &[u8])> = comments.iter().map(|it| (COMMENT, it.as_bytes())).collect();
+    let mut options: Vec<(u16, &[u8])> =
+        comments.iter().map(|it| (COMMENT, it.as_bytes())).collect();
     options.push((FLAGS, &flags));
     options.extend((packet.omitted > 0).then_some((DROPPED, &dropped[..])));
     let fields = [0, (time >> 32) as u32, time as u32, len, packet.len.max(len)];

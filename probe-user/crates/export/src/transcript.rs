@@ -21,8 +21,8 @@ pub struct Said {
 impl Said {
     pub fn new(step: &Step, continued: Option<&Step>) -> Said {
         let earlier = continued.into_iter();
-        let earlier =
-            earlier.flat_map(|step| describe::input(step).into_iter().chain(describe::answer(step)));
+        let earlier = earlier
+            .flat_map(|step| describe::input(step).into_iter().chain(describe::answer(step)));
         let mut messages = describe::input(step);
         let repeated =
             messages.iter().zip(earlier).take_while(|(message, before)| *message == before).count();

@@ -32,7 +32,8 @@ impl Recent<'_> {
             }
             recorded.add_pathway(&sketch);
         })?;
-        let data = if is_stored { recorded.scored_by_known_rows() } else { recorded.scored_by_wire() };
+        let data =
+            if is_stored { recorded.scored_by_known_rows() } else { recorded.scored_by_wire() };
         // Consistency takes the embedding model, which is larger than the service.
         Ok(Data { answers: Vec::new(), ..data })
     }
@@ -54,5 +55,9 @@ pub fn fitting_window(data: &Data) -> SignedDuration {
     let times = || data.runs.iter().filter_map(|run| run.context.time);
     let length = times().max().zip(times().min()).map(|(last, first)| last.duration_since(first));
     let least = length.unwrap_or_default() / MAX_WINDOWS;
-    WINDOWS.into_iter().map(SignedDuration::from_mins).find(|&window| window >= least).unwrap_or(least)
+    WINDOWS
+        .into_iter()
+        .map(SignedDuration::from_mins)
+        .find(|&window| window >= least)
+        .unwrap_or(least)
 }

@@ -52,7 +52,12 @@ pub struct Exported {
 type Report<'a> = &'a dyn Fn(u64, u64);
 
 impl Export<'_> {
-    pub fn write(&self, store: &Store, to: &mut dyn Write, progress: Report) -> Result<Exported, Error> {
+    pub fn write(
+        &self,
+        store: &Store,
+        to: &mut dyn Write,
+        progress: Report,
+    ) -> Result<Exported, Error> {
         let (mut packets, mut bundle) = (None, None);
         let pathways = match self.format {
             Format::Jsonl => self.each(store, Content::All, progress, |pathway, analysis| {
@@ -65,7 +70,9 @@ impl Export<'_> {
             })?,
             Format::Csv => {
                 csv::write_head(to)?;
-                self.each(store, Content::All, progress, |pathway, analysis| Ok(csv::write_rows(to, pathway, analysis)?))?
+                self.each(store, Content::All, progress, |pathway, analysis| {
+                    Ok(csv::write_rows(to, pathway, analysis)?)
+                })?
             }
             Format::Html => self.document(store, to, progress)?,
             Format::Pcapng => {
@@ -93,26 +100,43 @@ impl Export<'_> {
         for (&id, done) in ids.iter().zip(1..) {
             let pathway = store.pathway(id, Content::All)?;
             let verification = verification::of_pathway(store, id)?;
-            html::write_pathway(to, (&pathway, &analyse(&pathway)), store.timelines(id)?, &verification)?;
+            html::write_pathway(
+                to,
+                (&pathway, &analyse(&pathway)),
+                store.timelines(id)?,
+                &verification,
+            )?;
             progress(done, ids.len() as u64);
         }
         html::write_end(to)?;
         Ok(ids.len() as u64)
     }
 
-    fn packets(&self, store: &Store, to: &mut dyn Write, progress: Report) -> Result<(u64, u64), Error> {
-        let start = |&id| store.pathway(id, Content::Outputs).map(|it| (it.run, it.span().start, id));
+    fn packets(
+        &self,
+        store: &Store,
+        to: &mut dyn Write,
+        progress: Report,
+    ) -> Result<(u64, u64), Error> {
+        let start =
+            |&id| store.pathway(id, Content::Outputs).map(|it| (it.run, it.span().start, id));
         let mut starts = self.ids.iter().map(start).collect::<Result<Vec<_>, _>>()?;
         starts.sort_unstable();
         let ids: Vec<Id> = starts.into_iter().map(|(.., id)| id).collect();
         let in_order = Export { ids: &ids, otlp: otlp::Options::default(), ..*self };
         let mut packets = Packets::new(store, self.has_payload);
         pcapng::write_head(to)?;
-        let count = in_order.each(store, Content::Outputs, progress, |pathway, _| packets.add(to, pathway))?;
+        let count = in_order
+            .each(store, Content::Outputs, progress, |pathway, _| packets.add(to, pathway))?;
         Ok((count, packets.finish(to)?))
     }
 
-    fn bundle(&self, store: &Store, to: &mut dyn Write, progress: Report) -> Result<Written, Error> {
+    fn bundle(
+        &self,
+        store: &Store,
+        to: &mut dyn Write,
+        progress: Report,
+    ) -> Result<Written, Error> {
         let choice = if self.ids.is_empty() && self.run.is_none() && self.filter.is_only_by_time() {
             Choice::of_range(store, self.filter.range())?
         } else {
@@ -120,7 +144,9 @@ impl Export<'_> {
             self.each(store, Content::Outputs, progress, |pathway, _| choice.add(pathway.id))?;
             choice
         };
-        choice.write(to, &|(Progress::Pathways(done, all) | Progress::Entries(done, all))| progress(done, all))
+        choice.write(to, &|(Progress::Pathways(done, all) | Progress::Entries(done, all))| {
+            progress(done, all)
+        })
     }
 
     /// Returns how many pathways there were.
@@ -151,7 +177,11 @@ impl Export<'_> {
         Ok(chosen)
     }
 
-    fn each_candidate(&self, store: &Store, visit: impl FnMut(Id) -> Result<(), Error>) -> Result<(), Error> {
+    fn each_candidate(
+        &self,
+        store: &Store,
+        visit: impl FnMut(Id) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         match self.ids {
             [] => self.filter.each_candidate(store, self.run, visit),
             named => named.iter().copied().try_for_each(visit),

@@ -112,7 +112,8 @@ impl Filter {
     ) -> Result<(), Error> {
         let labelled = self.labelled(store)?;
         store.each_pathway(run, |id, began| {
-            let is_left = self.is_in_time(began) && labelled.as_ref().is_none_or(|it| it.contains(&id));
+            let is_left =
+                self.is_in_time(began) && labelled.as_ref().is_none_or(|it| it.contains(&id));
             if is_left { visit(id) } else { Ok(()) }
         })
     }
@@ -183,7 +184,12 @@ impl Filter {
 /// `part` is in lower case.
 pub(crate) fn has_text(pathway: &Pathway, part: &str) -> bool {
     let logged = pathway.logs.iter().filter_map(|line| line.text.clone());
-    pathway.steps.iter().flat_map(texts).chain(logged).any(|text| text.to_lowercase().contains(part))
+    pathway
+        .steps
+        .iter()
+        .flat_map(texts)
+        .chain(logged)
+        .any(|text| text.to_lowercase().contains(part))
 }
 
 fn texts(step: &Step) -> impl Iterator<Item = String> {
@@ -221,4 +227,3 @@ fn findings(text: &str) -> Result<Findings, String> {
         Ok(Findings(kinds))
     }
 }
-

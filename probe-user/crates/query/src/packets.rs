@@ -35,7 +35,14 @@ pub struct Packets<'a> {
 
 impl<'a> Packets<'a> {
     pub fn new(store: &'a Store, has_payload: bool) -> Packets<'a> {
-        Packets { store, has_payload, waiting: Vec::new(), added: 0, reached: Moment::default(), written: 0 }
+        Packets {
+            store,
+            has_payload,
+            waiting: Vec::new(),
+            added: 0,
+            reached: Moment::default(),
+            written: 0,
+        }
     }
 
     /// Pathways must come in the order of their runs and starts. Where both ends of a connection were
@@ -46,7 +53,12 @@ impl<'a> Packets<'a> {
         }
         for (step, tcp) in pathway.exchanges().filter_map(|step| Some((step, step.tcp.as_ref()?))) {
             let run = self.store.run_of(step.id)?;
-            self.waiting.push(Window { run, socket: tcp.connection_id, step: step.id, span: step.span });
+            self.waiting.push(Window {
+                run,
+                socket: tcp.connection_id,
+                step: step.id,
+                span: step.span,
+            });
             self.added += 1;
         }
         Ok(())
@@ -69,13 +81,17 @@ impl<'a> Packets<'a> {
             let (close, later) = rest.split_at(rest.iter().take_while(is_close).count());
             rest = later;
             let mut by_socket: HashMap<SocketId, Vec<&Window>> = HashMap::new();
-            close.iter().for_each(|window| by_socket.entry(window.socket).or_default().push(window));
-            let [from, until] = [due.start.max((run, start - MARGIN)), limit.min((run, end + MARGIN))];
+            close
+                .iter()
+                .for_each(|window| by_socket.entry(window.socket).or_default().push(window));
+            let [from, until] =
+                [due.start.max((run, start - MARGIN)), limit.min((run, end + MARGIN))];
             if from > until {
                 continue;
             }
             self.store.packets(run, Span { start: from.1, end: until.1 }, |packet, anchor| {
-                let windows = by_socket.get(&packet.socket).filter(|_| due.contains(&(run, packet.time)));
+                let windows =
+                    by_socket.get(&packet.socket).filter(|_| due.contains(&(run, packet.time)));
                 let comments = comments(windows.map_or(&[], Vec::as_slice), packet.time);
                 if !comments.is_empty() {
                     let dated = (packet, anchor.wall_time(packet.time));
@@ -98,7 +114,8 @@ fn comments(windows: &[&Window], time: BootTime) -> Vec<String> {
     if !during.is_empty() {
         return during;
     }
-    let distances = windows.iter().map(|it| ((it.span.start - time).max(time - it.span.end), it.step));
+    let distances =
+        windows.iter().map(|it| ((it.span.start - time).max(time - it.span.end), it.step));
     let nearest = distances.min().filter(|&(distance, _)| distance <= MARGIN);
     nearest.map(|(_, step)| format!("near step {step}")).into_iter().collect()
 }

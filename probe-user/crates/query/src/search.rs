@@ -45,7 +45,9 @@ impl Search {
         let mut before = self.before;
         loop {
             let places = match &known {
-                Some(places) => places.iter().copied().filter(|it| before.is_none_or(|end| *it < end)).collect(),
+                Some(places) => {
+                    places.iter().copied().filter(|it| before.is_none_or(|end| *it < end)).collect()
+                }
                 None => store.places(self.filter.range(), before, PLACES_AT_ONCE)?,
             };
             if places.is_empty() {
@@ -54,7 +56,11 @@ impl Search {
             for place in places {
                 let is_due = page.pathways.len() >= self.limit || began.elapsed() >= PATIENCE;
                 if let Some(last) = before.filter(|_| is_due && before != self.before) {
-                    return Ok(Page { next: Some(last.to_string()), reached: Some(last.began()), ..page });
+                    return Ok(Page {
+                        next: Some(last.to_string()),
+                        reached: Some(last.began()),
+                        ..page
+                    });
                 }
                 before = Some(place);
                 if sieve.as_mut().map(|it| it.passes(store, place.id)).transpose()? == Some(false) {
@@ -62,7 +68,9 @@ impl Search {
                 }
                 let pathway = store.pathway(place.id, content)?;
                 let analysis = analyse(&pathway);
-                if self.filter.holds(&pathway, &analysis) && text.as_ref().is_none_or(|it| mentions(&pathway, it)) {
+                if self.filter.holds(&pathway, &analysis)
+                    && text.as_ref().is_none_or(|it| mentions(&pathway, it))
+                {
                     page.pathways.push(Summary::of(&pathway, &analysis));
                 }
             }
@@ -70,12 +78,18 @@ impl Search {
     }
 
     /// The only places to look, the newest first, if an index says so.
-    fn narrow(&self, store: &Store, named: Option<Vec<Place>>) -> Result<Option<Vec<Place>>, Error> {
+    fn narrow(
+        &self,
+        store: &Store,
+        named: Option<Vec<Place>>,
+    ) -> Result<Option<Vec<Place>>, Error> {
         let mut places = named;
         if let Some(ids) = self.filter.labelled(store)? {
             let own = ids.iter().map(|id| store.places_of(&id.to_string()));
             let mut own = own.collect::<Result<Vec<_>, _>>()?.concat();
-            own.retain(|it| ids.contains(&it.id) && places.as_ref().is_none_or(|named| named.contains(it)));
+            own.retain(|it| {
+                ids.contains(&it.id) && places.as_ref().is_none_or(|named| named.contains(it))
+            });
             own.sort_unstable_by(|a, b| b.cmp(a));
             places = Some(own);
         }

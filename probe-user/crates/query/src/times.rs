@@ -1,6 +1,8 @@
 //! Times as people write them.
 
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
+use jiff::{
+    SignedDuration, Span, SpanRelativeTo, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone,
+};
 
 const TIME_FORMS: &str = "write a time like 2026-03-01T09:30+01:00, '2026-03-01 09:30 Europe/Paris', \
     2026-03-01 (in the local zone), or 15m for that long ago";

@@ -16,9 +16,12 @@ type Facts = Vec<(&'static str, String)>;
 
 pub fn of_pathway(store: &Store, id: Id) -> Result<Verification, Error> {
     let (state, headline, mut facts) = match store.verify_pathway(id) {
-        Ok(found) if found.unsigned_entries > 0 => {
-            (State::Unsigned, "Not yet signed in full: its latest entries are newer than the last checkpoint".to_owned(), signatures(&found))
-        }
+        Ok(found) if found.unsigned_entries > 0 => (
+            State::Unsigned,
+            "Not yet signed in full: its latest entries are newer than the last checkpoint"
+                .to_owned(),
+            signatures(&found),
+        ),
         Ok(found) => {
             let facts = [signatures(&found), coverage(&found)].concat();
             (State::Verified, "Verified: this pathway is as it was signed".to_owned(), facts)
@@ -41,13 +44,19 @@ pub fn signatures(found: &Verified) -> Facts {
     facts.extend(found.signers.last().map(|key| ("signer", format!("{key}, {checked}"))));
     facts.extend(found.signers.iter().rev().skip(1).map(|key| ("earlier key", key.clone())));
     if found.lost_keys > 0 {
-        facts.push(("lost keys", format!("{} did not vouch for the next", count(found.lost_keys, "key"))));
+        facts.push((
+            "lost keys",
+            format!("{} did not vouch for the next", count(found.lost_keys, "key")),
+        ));
     }
     if let (Some(mark), Some(time)) = (&found.last_checkpoint, found.as_of) {
         facts.push(("checkpoint", format!("{mark}, of {}", date(time))));
     }
     if found.confirmed_checkpoints > 0 {
-        facts.push(("confirmed", format!("{} as kept outside", count(found.confirmed_checkpoints, "checkpoint"))));
+        facts.push((
+            "confirmed",
+            format!("{} as kept outside", count(found.confirmed_checkpoints, "checkpoint")),
+        ));
     }
     facts
 }
@@ -55,16 +64,24 @@ pub fn signatures(found: &Verified) -> Facts {
 /// What it has, and what it is proved to have.
 pub fn contents(found: &Verified) -> Facts {
     let (pathways, steps) = (count(found.pathways, "pathway"), count(found.steps, "step"));
-    let mut facts = vec![("contents", format!("{pathways} with {steps}; entries: {}", found.entries))];
+    let mut facts =
+        vec![("contents", format!("{pathways} with {steps}; entries: {}", found.entries))];
     if found.sha256.is_some() {
-        facts.push(("complete", found.range.map_or("each pathway is; others were not asked for".to_owned(), |range| {
-            let since = range.since.map_or("the store's beginning".to_owned(), date);
-            let until = range.until.into_iter().chain(found.as_of).min().map(date).unwrap_or_default();
-            format!("nothing that was stored is left out, from {since} to {until}")
-        })));
+        facts.push((
+            "complete",
+            found.range.map_or("each pathway is; others were not asked for".to_owned(), |range| {
+                let since = range.since.map_or("the store's beginning".to_owned(), date);
+                let until =
+                    range.until.into_iter().chain(found.as_of).min().map(date).unwrap_or_default();
+                format!("nothing that was stored is left out, from {since} to {until}")
+            }),
+        ));
     }
     if found.unsigned_entries > 0 {
-        facts.push(("unsigned", format!("entries after the last checkpoint: {}", found.unsigned_entries)));
+        facts.push((
+            "unsigned",
+            format!("entries after the last checkpoint: {}", found.unsigned_entries),
+        ));
     }
     facts
 }
@@ -73,23 +90,36 @@ pub fn contents(found: &Verified) -> Facts {
 pub fn coverage(found: &Verified) -> Facts {
     let mut facts = Facts::new();
     if found.open_pathways > 0 {
-        facts.push(("open", format!("{} may have had later steps", count(found.open_pathways, "pathway"))));
+        facts.push((
+            "open",
+            format!("{} may have had later steps", count(found.open_pathways, "pathway")),
+        ));
     }
     for (number, run) in found.runs.iter().rev().take(MAX_LISTED).rev() {
         let content = if run.content { "with" } else { "without" };
-        facts.push(("recorded", format!(
-            "run {number} on {}, Linux {}, pathprobe {}, {content} content: {}",
-            run.host, run.kernel, run.version, run.scope
-        )));
+        facts.push((
+            "recorded",
+            format!(
+                "run {number} on {}, Linux {}, pathprobe {}, {content} content: {}",
+                run.host, run.kernel, run.version, run.scope
+            ),
+        ));
         facts.extend(run.bundle.iter().map(|bundle| ("imported from", provenance(bundle))));
-        facts.extend(problems_of_run(run).into_iter().map(|it| ("missed", format!("in run {number}, {it}"))));
+        facts.extend(
+            problems_of_run(run).into_iter().map(|it| ("missed", format!("in run {number}, {it}"))),
+        );
     }
     add_latest(&mut facts, "outage", &found.outages, |Outage { kind, start, end, detail }| {
         let end = end.map_or("with no end yet".to_owned(), |end| format!("to {}", date(end)));
         format!("{} from {} {end}: {detail}", kind.name(), date(*start))
     });
     add_latest(&mut facts, "gap", &found.gaps, |gap| {
-        format!("run {} missed something between {} and {}", gap.run, date(gap.since), date(gap.until))
+        format!(
+            "run {} missed something between {} and {}",
+            gap.run,
+            date(gap.since),
+            date(gap.until)
+        )
     });
     add_latest(&mut facts, "erased", &found.erasures, |note| {
         let entries = note.entries.len();
@@ -100,14 +130,20 @@ pub fn coverage(found: &Verified) -> Facts {
         format!("from {}: {}", time.unwrap_or_default(), note["settings"])
     });
     let whole_from = found.retention.as_ref().and_then(|cut| cut.whole_from);
-    facts.extend(whole_from.map(|it| ("retention", format!("it has deleted pathways from before {}", date(it)))));
+    facts.extend(
+        whole_from
+            .map(|it| ("retention", format!("it has deleted pathways from before {}", date(it)))),
+    );
     facts
 }
 
 fn add_latest<T>(facts: &mut Facts, label: &'static str, all: &[T], words: impl Fn(&T) -> String) {
     let (earlier, latest) = all.split_at(all.len().saturating_sub(MAX_LISTED));
     if !earlier.is_empty() {
-        facts.push((label, format!("{} earlier; `pathprobe verify --json` lists them", earlier.len())));
+        facts.push((
+            label,
+            format!("{} earlier; `pathprobe verify --json` lists them", earlier.len()),
+        ));
     }
     facts.extend(latest.iter().map(|it| (label, words(it))));
 }

@@ -46,7 +46,8 @@ impl Served {
             return Failure::new(StatusCode::FORBIDDEN, why).into_response();
         }
         let why = "send the token as `Authorization: Bearer TOKEN`";
-        ([(header::WWW_AUTHENTICATE, "Bearer")], Failure::new(StatusCode::UNAUTHORIZED, why)).into_response()
+        ([(header::WWW_AUTHENTICATE, "Bearer")], Failure::new(StatusCode::UNAUTHORIZED, why))
+            .into_response()
     }
 
     fn is_listed(&self, name: &str) -> bool {
@@ -75,7 +76,8 @@ impl Served {
     }
 
     fn check_names(&self, headers: &HeaderMap, takes_any_host: bool) -> Result<(), Failure> {
-        let why = match (takes_any_host || self.has_own_name(headers), self.has_own_origin(headers)) {
+        let why = match (takes_any_host || self.has_own_name(headers), self.has_own_origin(headers))
+        {
             (true, true) => return Ok(()),
             (false, _) => "ask for localhost or an IP address, or add this name to http.hosts",
             (_, false) => "another site's page may not ask",
@@ -91,14 +93,25 @@ pub async fn by_token(State(served): State<Served>, request: Request, next: Next
     }
 }
 
-pub async fn by_own_name(State(served): State<Served>, request: Request, next: Next) -> Result<Response, Failure> {
+pub async fn by_own_name(
+    State(served): State<Served>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
     served.check_names(request.headers(), false)?;
     Ok(next.run(request).await)
 }
 
 /// For scrapers and health checks, which use whatever name they were given.
-pub async fn by_own_name_or_token(State(served): State<Served>, request: Request, next: Next) -> Result<Response, Failure> {
-    served.check_names(request.headers(), !served.is_loopback || served.has_token(request.headers()))?;
+pub async fn by_own_name_or_token(
+    State(served): State<Served>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    served.check_names(
+        request.headers(),
+        !served.is_loopback || served.has_token(request.headers()),
+    )?;
     Ok(next.run(request).await)
 }
 

@@ -12,7 +12,11 @@ use axum::{
 };
 use pathprobe_export::text::safe_line;
 
-use crate::{Metrics, access::{self, Served}, api, page};
+use crate::{
+    Metrics,
+    access::{self, Served},
+    api, page,
+};
 
 pub struct Site {
     /// `None` outside the service.
@@ -57,7 +61,11 @@ async fn liveness(Extension(figures): Figures) -> Response {
     }
 }
 
-async fn readiness(State(served): State<Served>, Extension(figures): Figures, headers: HeaderMap) -> Response {
+async fn readiness(
+    State(served): State<Served>,
+    Extension(figures): Figures,
+    headers: HeaderMap,
+) -> Response {
     let problems = figures.health.problems();
     if problems.is_empty() {
         return "ok\n".into_response();
@@ -67,11 +75,14 @@ async fn readiness(State(served): State<Served>, Extension(figures): Figures, he
     (StatusCode::SERVICE_UNAVAILABLE, format!("not ready\n{lines}")).into_response()
 }
 
-async fn metrics(State(served): State<Served>, Extension(figures): Figures, headers: HeaderMap) -> Response {
+async fn metrics(
+    State(served): State<Served>,
+    Extension(figures): Figures,
+    headers: HeaderMap,
+) -> Response {
     if !served.may_see_figures(&headers) {
         return served.refusal();
     }
     let kind = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
     (kind, figures.render()).into_response()
 }
-

@@ -10,8 +10,8 @@ use std::{
 use jiff::Timestamp;
 use pathprobe_cert::{Options, Report, Scorer};
 use pathprobe_model::Id;
-use pathprobe_query::coordination::Recent;
 use pathprobe_pathway::analyse;
+use pathprobe_query::coordination::Recent;
 use pathprobe_store::{Feed, Store};
 
 use crate::{Error, Metrics, background::Background};
@@ -96,7 +96,8 @@ impl Follower {
 
     fn work_out_cert(&self, store: &Store) -> Result<(), pathprobe_store::Error> {
         let since = Timestamp::now().checked_sub(self.settings.window).unwrap_or_default();
-        let recent = Recent { since, scorer: Scorer::WireSuccess, category_key: "", is_discreet: true };
+        let recent =
+            Recent { since, scorer: Scorer::WireSuccess, category_key: "", is_discreet: true };
         let data = recent.data(store)?;
         let default = Options::new(Scorer::WireSuccess);
         let options = Options { alpha: self.settings.alpha.unwrap_or(default.alpha), ..default };

@@ -3,7 +3,11 @@
 use pathprobe_model::{BootTime, Id, discreet_name};
 use rusqlite::params;
 
-use crate::{Batch, Error, Query, Store, chain::{Head, Kind}, read::parse_id};
+use crate::{
+    Batch, Error, Query, Store,
+    chain::{Head, Kind},
+    read::parse_id,
+};
 
 impl Store {
     /// The linker's memos from the boot `boot_id`, of the steps that ended at `since` or later, each
@@ -20,7 +24,8 @@ impl Store {
 
     /// The agents that some alias leads to.
     pub fn merged_agents(&self) -> Result<Vec<String>, Error> {
-        let agents: Vec<(String,)> = self.database.rows("SELECT DISTINCT agent FROM aliases", [])?;
+        let agents: Vec<(String,)> =
+            self.database.rows("SELECT DISTINCT agent FROM aliases", [])?;
         Ok(agents.into_iter().map(|(agent,)| agent).collect())
     }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Batch, Content, Error, Query, Store, cache,
-    chain::{Head, Kind},
+    chain::{Digest, Head, Kind},
     holds::{Held, times_of},
     messages, nanoseconds,
     read::parse_id,
@@ -59,7 +59,7 @@ pub struct ErasureNote {
 }
 
 /// The messages that erased steps had, by their digests, as their ids may be used again.
-type Touched = BTreeMap<i64, crate::chain::Digest>;
+type Touched = BTreeMap<i64, Digest>;
 
 impl Store {
     /// The pathways that ended before `time` and still have content.
@@ -69,7 +69,8 @@ impl Store {
                          WHERE root = own.id AND erasure IS NULL) ORDER BY began_ns";
         let mut ids = Vec::new();
         for (root,) in self.database.rows::<(String,)>(query, [nanoseconds(time)])? {
-            let is_over = times_of(&self.database, &root)?.is_some_and(|it| it.1 < nanoseconds(time));
+            let is_over =
+                times_of(&self.database, &root)?.is_some_and(|it| it.1 < nanoseconds(time));
             ids.extend(is_over.then_some(parse_id(&root)?));
         }
         Ok(ids)
@@ -79,7 +80,8 @@ impl Store {
     pub fn erase(&mut self, erasure: &Erasure, progress: &dyn Fn()) -> Result<Erased, Error> {
         let cause = if erasure.before.is_some() { "age" } else { "request" };
         let (mut erased, mut touched) = (Erased::default(), Touched::new());
-        let (reader, mut left) = (Store::open(&self.directory)?, erasure.pathways.iter().peekable());
+        let (reader, mut left) =
+            (Store::open(&self.directory)?, erasure.pathways.iter().peekable());
         while left.peek().is_some() {
             let (batch, began) = (self.batch(0)?, Instant::now());
             let held = Held::now(&batch.transaction)?;
@@ -87,7 +89,8 @@ impl Store {
                 progress();
                 // Retention or a merge may have come in between.
                 let query = "SELECT root FROM pathways WHERE id = ?";
-                let Some((root,)) = batch.transaction.row::<(String,)>(query, [id.to_string()])? else {
+                let Some((root,)) = batch.transaction.row::<(String,)>(query, [id.to_string()])?
+                else {
                     continue;
                 };
                 if let Some(hold) = held.covers(&batch.transaction, &root)? {
@@ -109,9 +112,11 @@ impl Store {
             let batch = self.batch(0)?;
             let query = "SELECT entry FROM logs CROSS JOIN entries ON number = entry
                          WHERE entry > ? AND said IS NOT NULL AND stored_ns < ? ORDER BY entry LIMIT ?";
-            let lines: Vec<(i64,)> = batch.transaction.rows(query, [after, nanoseconds(before), LINES_AT_ONCE])?;
+            let lines: Vec<(i64,)> =
+                batch.transaction.rows(query, [after, nanoseconds(before), LINES_AT_ONCE])?;
             let Some(&(last,)) = lines.last() else { break };
-            let (lines, held) = (lines.into_iter().map(|it| it.0).collect(), Held::now(&batch.transaction)?);
+            let (lines, held) =
+                (lines.into_iter().map(|it| it.0).collect(), Held::now(&batch.transaction)?);
             erased.log_lines += batch.erase_lines(lines, &held, erasure.by, cause)?;
             batch.commit_signed()?;
             after = last;
@@ -137,7 +142,13 @@ impl Store {
 
 impl Batch<'_> {
     /// Returns how many were not erased before.
-    fn erase_steps(&self, root: &str, by: &str, cause: &str, touched: &mut Touched) -> Result<u64, Error> {
+    fn erase_steps(
+        &self,
+        root: &str,
+        by: &str,
+        cause: &str,
+        touched: &mut Touched,
+    ) -> Result<u64, Error> {
         let database = &self.transaction;
         let query = format!(
             "SELECT entry, pathway, input, output, defined, said FROM steps WHERE {ITS_OWN} AND erasure IS NULL"
@@ -145,20 +156,33 @@ impl Batch<'_> {
         let steps: Vec<(i64, String, _, _, _, Option<i64>)> = database.rows(&query, [root])?;
         let mut turns = FxHashSet::default();
         for (_, pathway, input, output, defined, said) in &steps {
-            let keys = said.map(|id| messages::get::<Said>(database, id)).transpose()?.unwrap_or_default().keys;
+            let keys = said
+                .map(|id| messages::get::<Said>(database, id))
+                .transpose()?
+                .unwrap_or_default()
+                .keys;
             for value in keys.values() {
-                self.execute("DELETE FROM labels WHERE label = ? AND pathway = ?", [value, pathway])?;
+                self.execute(
+                    "DELETE FROM labels WHERE label = ? AND pathway = ?",
+                    [value, pathway],
+                )?;
             }
             let (mut ids, mut turn): (Vec<i64>, Option<i64>) =
                 ([*output, *defined, *said].into_iter().flatten().collect(), *input);
             while let Some(id) = turn.filter(|&id| turns.insert(id))
-                && let Some((previous, message)) = database.row("SELECT previous, message FROM turns WHERE id = ?", [id])?
+                && let Some((previous, message)) =
+                    database.row("SELECT previous, message FROM turns WHERE id = ?", [id])?
             {
                 ids.push(message);
                 turn = previous;
             }
             for id in ids {
-                touched.extend(database.row::<(_, _)>("SELECT id, digest FROM messages WHERE id = ?", [id])?);
+                touched.extend(
+                    database.row::<(i64, Digest)>(
+                        "SELECT id, digest FROM messages WHERE id = ?",
+                        [id],
+                    )?,
+                );
             }
         }
         self.mark_erased(Kind::Step, steps.iter().map(|step| step.0).collect(), by, cause)?;
@@ -171,18 +195,33 @@ impl Batch<'_> {
     }
 
     /// A line may be a held pathway's too, and then stays.
-    fn erase_lines(&self, lines: Vec<i64>, held: &Held, by: &str, cause: &str) -> Result<u64, Error> {
+    fn erase_lines(
+        &self,
+        lines: Vec<i64>,
+        held: &Held,
+        by: &str,
+        cause: &str,
+    ) -> Result<u64, Error> {
         let query = "SELECT entry, said, stored_ns FROM logs CROSS JOIN entries ON number = entry
                      WHERE entry IN (SELECT value FROM json_each(?)) AND said IS NOT NULL";
-        let mut lines: Vec<(i64, i64, i64)> = self.transaction.rows(query, [serde_json::to_string(&lines)?])?;
+        let mut lines: Vec<(i64, i64, i64)> =
+            self.transaction.rows(query, [serde_json::to_string(&lines)?])?;
         lines.retain(|&(.., stored)| !held.is_near(stored));
         self.mark_erased(Kind::Log, lines.iter().map(|line| line.0).collect(), by, cause)?;
-        lines.iter().try_for_each(|line| messages::release(&self.transaction, [None, None, None, Some(line.1)]))?;
+        lines.iter().try_for_each(|line| {
+            messages::release(&self.transaction, [None, None, None, Some(line.1)])
+        })?;
         Ok(lines.len() as u64)
     }
 
     /// Appends an erasure of steps or of log lines, and clears their references to content.
-    pub(crate) fn mark_erased(&self, kind: Kind, entries: Vec<i64>, by: &str, cause: &str) -> Result<(), Error> {
+    pub(crate) fn mark_erased(
+        &self,
+        kind: Kind,
+        entries: Vec<i64>,
+        by: &str,
+        cause: &str,
+    ) -> Result<(), Error> {
         if entries.is_empty() {
             return Ok(());
         }
@@ -194,18 +233,26 @@ impl Batch<'_> {
             _ => "logs SET said = NULL",
         };
         self.execute(
-            &format!("UPDATE {cleared}, erasure = ? WHERE entry IN (SELECT value FROM json_each(?))"),
+            &format!(
+                "UPDATE {cleared}, erasure = ? WHERE entry IN (SELECT value FROM json_each(?))"
+            ),
             params![erasure, list],
         )
     }
 }
 
-fn find_sharers(database: &Connection, touched: &Touched, erased: &mut Erased) -> Result<(), Error> {
+fn find_sharers(
+    database: &Connection,
+    touched: &Touched,
+    erased: &mut Erased,
+) -> Result<(), Error> {
     let mut shared = Vec::new();
     for (&id, digest) in touched {
         let query = "SELECT body, EXISTS (SELECT 1 FROM steps WHERE defined = ?1) FROM messages
                      WHERE id = ?1 AND digest = ?2";
-        let Some((body, is_definition)) = database.row::<(String, bool)>(query, params![id, digest])? else {
+        let Some((body, is_definition)) =
+            database.row::<(String, bool)>(query, params![id, digest])?
+        else {
             continue;
         };
         let is_the_agents = is_definition

@@ -65,7 +65,8 @@ impl Store {
     pub fn release_hold(&mut self, hold: i64, by: &str) -> Result<(), Error> {
         let batch = self.batch(0)?;
         if !in_force(&batch.transaction)?.contains_key(&hold) {
-            let why = format!("no hold {hold} is in force; `pathprobe hold list` shows those that are");
+            let why =
+                format!("no hold {hold} is in force; `pathprobe hold list` shows those that are");
             return Err(Error::Refused(why));
         }
         let release = Release { hold, by: by.to_owned(), time: timestamp(batch.stored)? };
@@ -89,7 +90,8 @@ impl Held {
             let query = "SELECT root FROM pathways WHERE id IN (SELECT value FROM json_each(?))
                          UNION SELECT root FROM labels JOIN pathways ON pathways.id = pathway
                          WHERE label IN (SELECT value FROM json_each(?))";
-            let lists = [serde_json::to_string(&hold.pathways)?, serde_json::to_string(&hold.keys)?];
+            let lists =
+                [serde_json::to_string(&hold.pathways)?, serde_json::to_string(&hold.keys)?];
             for (root,) in database.rows::<(String,)>(query, lists)? {
                 let times = times_of(database, &root)?;
                 roots.entry(root).or_insert((number, times));
@@ -122,7 +124,8 @@ impl Held {
 
 /// From the start of a pathway's first step to the end of its last.
 pub fn times_of(database: &Connection, root: &str) -> Result<Option<Times>, Error> {
-    let query = "SELECT min(from_ns), max(to_ns) FROM pathways JOIN entries ON pathway = pathways.id
+    let query =
+        "SELECT min(from_ns), max(to_ns) FROM pathways JOIN entries ON pathway = pathways.id
                  WHERE root = ? AND kind = 'step'";
     Ok(database.row(query, [root])?.and_then(|(from, to)| Times::of(from, to)))
 }

@@ -119,7 +119,8 @@ pub fn put_body(database: &Connection, body: &str) -> Result<Stored, Error> {
 /// Deletes what nothing refers to any more, of the parts that a step or a log line had.
 pub fn release(database: &Connection, [input, others @ ..]: [Option<i64>; 4]) -> Result<(), Error> {
     let (mut last, mut messages) = (input, Vec::from_iter(others.into_iter().flatten()));
-    let unused = "DELETE FROM turns WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM steps WHERE input = ?1)
+    let unused =
+        "DELETE FROM turns WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM steps WHERE input = ?1)
                       AND NOT EXISTS (SELECT 1 FROM turns WHERE previous = ?1)
                   RETURNING previous, message";
     while let Some(turn) = last
@@ -128,7 +129,8 @@ pub fn release(database: &Connection, [input, others @ ..]: [Option<i64>; 4]) ->
         messages.push(message);
         last = previous;
     }
-    let unused = "DELETE FROM messages WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM turns WHERE message = ?1)
+    let unused =
+        "DELETE FROM messages WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM turns WHERE message = ?1)
                       AND NOT EXISTS (SELECT 1 FROM steps WHERE output = ?1)
                       AND NOT EXISTS (SELECT 1 FROM steps WHERE defined = ?1)
                       AND NOT EXISTS (SELECT 1 FROM steps WHERE said = ?1)

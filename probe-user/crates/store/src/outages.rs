@@ -42,7 +42,9 @@ pub fn lasting(database: &Connection, up_to: i64) -> Result<Vec<i64>, Error> {
     let mut lasting: BTreeSet<i64> = latest.into_iter().flat_map(|it| it.lasting).collect();
     let begun = notes::<Outage>(database, Kind::Outage, signed)?;
     lasting.extend(begun.iter().map(|(entry, _)| *entry).filter(|&entry| entry <= up_to));
-    for (_, ended) in notes::<Ended>(database, Kind::OutageEnd, signed)?.iter().filter(|it| it.0 <= up_to) {
+    for (_, ended) in
+        notes::<Ended>(database, Kind::OutageEnd, signed)?.iter().filter(|it| it.0 <= up_to)
+    {
         lasting.remove(&ended.began);
     }
     Ok(lasting.into_iter().collect())
@@ -62,7 +64,9 @@ impl Batch<'_> {
     pub fn end_outages(&self, kind: Option<OutageKind>, end: Timestamp) -> Result<(), Error> {
         for began in lasting(&self.transaction, i64::MAX)? {
             let query = "SELECT body FROM entries WHERE number = ? AND body IS NOT NULL";
-            let Some((body,)) = self.transaction.row::<(String,)>(query, [began])? else { continue };
+            let Some((body,)) = self.transaction.row::<(String,)>(query, [began])? else {
+                continue;
+            };
             let outage: Outage = serde_json::from_str(&body)?;
             if kind.is_none_or(|kind| kind == outage.kind) {
                 self.end_outage(began, outage, end)?;

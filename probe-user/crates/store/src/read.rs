@@ -51,10 +51,10 @@ impl Store {
     pub fn pathway_ids(&self, run: Option<u64>) -> Result<Vec<Id>, Error> {
         let mut ids = Vec::new();
         self.each_pathway(run, |id, _| {
-ids.push(id);
-Ok::<_, Error>(())
-})?;
-Ok(ids)
+            ids.push(id);
+            Ok::<_, Error>(())
+        })?;
+        Ok(ids)
     }
 
     /// The same one at a time, each with the time at which it began.
@@ -136,7 +136,8 @@ Ok(ids)
         let root = id.to_string();
         // Its run and its start come from its steps, which the chain covers.
         let (steps, runs) = self.steps(&root, content)?;
-        let (&run, first) = runs.first().zip(steps.first()).ok_or(Error::UnknownId(root.clone()))?;
+        let (&run, first) =
+            runs.first().zip(steps.first()).ok_or(Error::UnknownId(root.clone()))?;
         let anchor = anchor(&self.database, run, first.span.start.0 as i64)?;
         let host = self.database.row("SELECT body ->> 'host' FROM runs WHERE id = ?", [run])?;
         let (host,) = host.ok_or(Error::UnknownRun(run as u64))?;
@@ -228,7 +229,11 @@ Ok(ids)
 }
 
 /// The last anchor before `time`, else the run's first.
-pub(crate) fn anchor(database: &rusqlite::Connection, run: i64, time: i64) -> Result<Anchor, Error> {
+pub(crate) fn anchor(
+    database: &rusqlite::Connection,
+    run: i64,
+    time: i64,
+) -> Result<Anchor, Error> {
     let query = "SELECT boot_ns, wall_ns FROM anchors WHERE run = ?1 AND boot_ns = coalesce(
                      (SELECT max(boot_ns) FROM anchors WHERE run = ?1 AND boot_ns <= ?2),
                      (SELECT min(boot_ns) FROM anchors WHERE run = ?1))";

@@ -82,7 +82,8 @@ impl Batch<'_> {
     pub fn note_config(&self, text: &str, settings: Value) -> Result<(), Error> {
         let (time, sha256) = (timestamp(self.stored)?, sha256(&[text.as_bytes()]).to_string());
         let last = last_note::<ConfigNote>(&self.transaction, Kind::Config, None, i64::MAX)?;
-        if last.is_none_or(|last| (&last.body.sha256, &last.body.settings) != (&sha256, &settings)) {
+        if last.is_none_or(|last| (&last.body.sha256, &last.body.settings) != (&sha256, &settings))
+        {
             self.note(self.dated(Kind::Config), &ConfigNote { time, sha256, settings })?;
             self.must_seal.set(true);
         }
@@ -95,24 +96,32 @@ impl Batch<'_> {
         let query = "UPDATE runs SET is_changed = 0 WHERE is_changed RETURNING id, body";
         for (number, body) in database.rows::<(i64, String)>(query, [])? {
             let (run, own): (Run, _) = (serde_json::from_str(&body)?, Some(number));
-            let is_current = last_note::<Run>(database, Kind::Run, own, i64::MAX)?.is_some_and(|it| {
-                attachments(&it.body.status) == attachments(&run.status)
-                    && it.stored.abs_diff(self.stored) < NOTE_INTERVAL.as_nanos() as u64
-            });
+            let is_current =
+                last_note::<Run>(database, Kind::Run, own, i64::MAX)?.is_some_and(|it| {
+                    attachments(&it.body.status) == attachments(&run.status)
+                        && it.stored.abs_diff(self.stored) < NOTE_INTERVAL.as_nanos() as u64
+                });
             if !is_current {
                 self.note(Head { run: own, ..self.dated(Kind::Run) }, &run)?;
             }
 
             let Status { lost_bytes, unreadable_connections, losses, .. } = run.status;
             let before = last_note::<Gap>(database, Kind::Gap, own, i64::MAX)?;
-            let before = before.map(|it| (it.body.lost_bytes, it.body.unreadable_connections, it.body.losses));
+            let before = before
+                .map(|it| (it.body.lost_bytes, it.body.unreadable_connections, it.body.losses));
             if before.unwrap_or_default() != (lost_bytes, unreadable_connections, losses.clone()) {
                 let until = timestamp(self.stored)?;
                 let signed = Signed::latest(database)?.map(|it| it.checkpoint.time);
                 let since = signed.unwrap_or_default().max(run.started).min(until);
                 let times = Some(Times(nanoseconds(since), self.stored));
-                let gap =
-                    Gap { run: number as u64, since, until, lost_bytes, unreadable_connections, losses };
+                let gap = Gap {
+                    run: number as u64,
+                    since,
+                    until,
+                    lost_bytes,
+                    unreadable_connections,
+                    losses,
+                };
                 self.note(Head { run: own, times, ..Head::of(Kind::Gap) }, &gap)?;
             }
         }

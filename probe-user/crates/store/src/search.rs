@@ -25,7 +25,12 @@ pub struct Sieve {
 
 impl Store {
     /// At most `count` of those that began in `range` and come before `before`, the newest first.
-    pub fn places(&self, range: Range, before: Option<Place>, count: u32) -> Result<Vec<Place>, Error> {
+    pub fn places(
+        &self,
+        range: Range,
+        before: Option<Place>,
+        count: u32,
+    ) -> Result<Vec<Place>, Error> {
         let until = range.until.map(|until| Place { began_ns: nanoseconds(until), id: Id(0) });
         let end = until.into_iter().chain(before).min();
         let end = end.unwrap_or(Place { began_ns: i64::MAX, id: Id(0) });
@@ -33,7 +38,8 @@ impl Store {
                      WHERE id = root AND began_ns BETWEEN ?1 AND ?2 AND (began_ns, id) < (?2, ?3)
                      ORDER BY began_ns DESC, id DESC LIMIT ?4";
         let since = range.since.map_or(i64::MIN, nanoseconds);
-        let rows = self.database.rows(query, params![since, end.began_ns, end.id.to_string(), count])?;
+        let rows =
+            self.database.rows(query, params![since, end.began_ns, end.id.to_string(), count])?;
         rows.into_iter().map(place).collect()
     }
 
@@ -99,7 +105,8 @@ impl Sieve {
                 break;
             }
             let query = "SELECT previous, message FROM turns WHERE id = ?";
-            let (previous, message): (Option<i64>, _) = store.database.row(query, [turn])?.unwrap_or_default();
+            let (previous, message): (Option<i64>, _) =
+                store.database.row(query, [turn])?.unwrap_or_default();
             (found, last) = (self.is_in_message(store, message)?, previous.filter(|&it| it < turn));
             walked.push(turn);
         }
@@ -125,7 +132,9 @@ impl FromStr for Place {
 
     fn from_str(text: &str) -> Result<Place, &'static str> {
         let parts = text.split_once('_');
-        let place = parts.and_then(|(time, id)| Some(Place { began_ns: time.parse().ok()?, id: id.parse().ok()? }));
+        let place = parts.and_then(|(time, id)| {
+            Some(Place { began_ns: time.parse().ok()?, id: id.parse().ok()? })
+        });
         place.ok_or("it is not the `next` of an earlier answer")
     }
 }

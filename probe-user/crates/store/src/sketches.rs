@@ -17,7 +17,11 @@ use rusqlite::Row;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use crate::{Error, Query, Store, messages, nanoseconds, read::{anchor, parse_id}, said::Said};
+use crate::{
+    Error, Query, Store, messages, nanoseconds,
+    read::{anchor, parse_id},
+    said::Said,
+};
 
 /// Pathways go to the parsing thread this many at a time.
 const BATCH: usize = 256;
@@ -113,7 +117,8 @@ impl Store {
         let (sender, batches) = mpsc::sync_channel::<Batch>(4);
         let parse = move || {
             for (mut sketch, rows) in batches.into_iter().flatten() {
-                sketch.steps = rows.iter().map(|row| row.brief(&aliases)).collect::<Result<_, _>>()?;
+                sketch.steps =
+                    rows.iter().map(|row| row.brief(&aliases)).collect::<Result<_, _>>()?;
                 visit(&sketch);
             }
             Ok(())
@@ -186,7 +191,8 @@ impl Store {
 impl Stored {
     fn brief(&self, aliases: &HashMap<String, String>) -> Result<Brief, Error> {
         let body: Body = serde_json::from_str(&self.body)?;
-        let said: Said = self.said.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
+        let said: Said =
+            self.said.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
         let Stored { run, input, output, defined, is_copy, .. } = *self;
         let trial = body.http.and_then(|http| http.request_headers.trial);
         let llm = body.llm.filter(|llm| llm.operation != Operation::Embeddings);

@@ -5,7 +5,11 @@ use std::{collections::BTreeSet, time::Duration};
 use pathprobe_model::{LogLine, Pathway, Resources, Span, Usage};
 use rusqlite::params;
 
-use crate::{Batch, Error, Query, Store, chain::{Head, Kind, content_digest}, messages::{self, Stored}};
+use crate::{
+    Batch, Error, Query, Store,
+    chain::{Head, Kind, content_digest},
+    messages::{self, Stored},
+};
 
 /// A line may be written this long before a pathway's first request, or be read this long after
 /// its end.
@@ -29,7 +33,8 @@ impl Batch<'_> {
         let (body, said) = (serde_json::to_string(line)?, text.map(|text| text.id));
         let (entry, time) = (self.append(head, &body)?, line.time.0 as i64);
         let values = params![entry, self.run, time, pid, line.fault.is_none(), said, content, body];
-        self.execute("INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?)", values).map(|()| entry)
+        self.execute("INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?)", values)
+            .map(|()| entry)
     }
 
     pub fn add_usage(&self, usage: &Usage) -> Result<(), Error> {
@@ -53,7 +58,10 @@ impl Store {
         pathway.logs_omitted = total.saturating_sub(MAX_LOGS as u64);
         for entry in lines {
             let query = "SELECT body, said FROM logs WHERE entry = ?";
-            let Some((body, said)) = self.database.row::<(String, Option<_>)>(query, [entry])? else { continue };
+            let Some((body, said)) = self.database.row::<(String, Option<_>)>(query, [entry])?
+            else {
+                continue;
+            };
             let text = said.map(|id| messages::get(&self.database, id)).transpose()?;
             pathway.logs.push(LogLine { text, ..serde_json::from_str(&body)? });
             entries.push(entry);
@@ -108,6 +116,9 @@ impl Store {
         let values = params![runs, from, until, serde_json::to_string(&pids)?, limit];
         let mut lines: Vec<(i64, i64, i64)> = self.database.rows(query, values)?;
         lines.sort_unstable();
-        Ok((lines.iter().map(|line| line.1).collect(), lines.first().map_or(0, |line| line.2 as u64)))
+        Ok((
+            lines.iter().map(|line| line.1).collect(),
+            lines.first().map_or(0, |line| line.2 as u64),
+        ))
     }
 }

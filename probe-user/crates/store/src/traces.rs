@@ -6,7 +6,10 @@ use std::collections::HashMap;
 use pathprobe_model::{Anchor, BootTime, Direction, Id, Packet, Span, Timeline};
 use rusqlite::params;
 
-use crate::{Batch, Error, Query, Store, read::{anchor, parse_id}};
+use crate::{
+    Batch, Error, Query, Store,
+    read::{anchor, parse_id},
+};
 
 /// A packet's time, socket, length, omitted packets, direction and length of data.
 const HEAD: usize = 8 + 8 + 4 + 4 + 1 + 4;
@@ -54,7 +57,9 @@ impl Store {
         let query = "SELECT steps.id, data FROM pathways JOIN steps ON pathway = pathways.id
                      JOIN traces ON traces.entry = steps.entry WHERE root = ?";
         let rows: Vec<(String, Vec<u8>)> = self.database.rows(query, [id.to_string()])?;
-        rows.into_iter().map(|(step, data)| Ok((parse_id(&step)?, serde_json::from_slice(&data)?))).collect()
+        rows.into_iter()
+            .map(|(step, data)| Ok((parse_id(&step)?, serde_json::from_slice(&data)?)))
+            .collect()
     }
 
     pub fn run_of(&self, step: Id) -> Result<u64, Error> {
@@ -75,7 +80,9 @@ impl Store {
         let anchor = anchor(&self.database, run as i64, span.start.0 as i64)?;
         for (row,) in self.database.rows::<(i64,)>(query, values)? {
             let query = "SELECT start_ns, data FROM traces WHERE rowid = ?";
-            let Some((first, data)) = self.database.row::<(i64, Vec<u8>)>(query, [row])? else { continue };
+            let Some((first, data)) = self.database.row::<(i64, Vec<u8>)>(query, [row])? else {
+                continue;
+            };
             let bytes = zstd::decode_all(&data[..]).map_err(Error::from)?;
             let mut rest = &bytes[..];
             while !rest.is_empty() {

@@ -166,7 +166,10 @@ impl Batch<'_> {
                              AND body ->> 'topic' = ?3 ORDER BY number DESC LIMIT 1)";
         let values = [&topical.finding.step.to_string(), &body, &topical.topic];
         if let Some((pathway,)) = self.transaction.row::<(String,)>(query, values)? {
-            self.append(Head { pathway: Some(parse_id(&pathway)?), ..Head::of(Kind::Finding) }, &body)?;
+            self.append(
+                Head { pathway: Some(parse_id(&pathway)?), ..Head::of(Kind::Finding) },
+                &body,
+            )?;
             self.must_seal.set(true);
         }
         Ok(())

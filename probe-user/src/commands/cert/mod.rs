@@ -68,7 +68,9 @@ pub fn run(
             let (rows, runs) = match scores {
                 Some(Scores::ById(rows)) => (rows, Vec::new()),
                 Some(Scores::ByPipeline(runs)) => (Vec::new(), runs),
-                None if wanted.scorer == Scorer::Stored => (stored_scores(store, None)?, Vec::new()),
+                None if wanted.scorer == Scorer::Stored => {
+                    (stored_scores(store, None)?, Vec::new())
+                }
                 None => Default::default(),
             };
             store.runs(options.baseline_run)?;

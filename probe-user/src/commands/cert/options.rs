@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use jiff::{SignedDuration, Timestamp};
-use pathprobe_query::times::{check_order, length, time};
 use pathprobe_cert::{Check, Scorer, Selection, pipeline_name};
+use pathprobe_query::times::{check_order, length, time};
 
 use crate::{
     cli::{Format, Runs, WrongCall},

@@ -8,7 +8,13 @@ use std::{
 };
 
 use anyhow::Result;
-use pathprobe_export::{describe, jsonl::Record, summary::Summary, text::safe_line, transcript::{self, Said}};
+use pathprobe_export::{
+    describe,
+    jsonl::Record,
+    summary::Summary,
+    text::safe_line,
+    transcript::{self, Said},
+};
 use pathprobe_model::{Evidence, Id, Incomplete, Pathway, Side, Span, Step, milliseconds};
 use pathprobe_pathway::analyse;
 use pathprobe_store::{Content, Store};

@@ -4,8 +4,8 @@ use std::{collections::VecDeque, time::Duration};
 
 use pathprobe_abi::BURST_PAUSE_NS;
 use pathprobe_model::{
-    BootTime, Burst, Chunk, Direction, End, Event, Id, Packet, Side, SocketFacts, Source, Span, Stream,
-    Traffic, WireFacts,
+    BootTime, Burst, Chunk, Direction, End, Event, Id, Packet, Side, SocketFacts, Source, Span,
+    Stream, Traffic, WireFacts,
 };
 
 use super::packet::Segment;
@@ -130,7 +130,8 @@ impl Flow {
             self.report(handle);
         }
         let (header_len, socket) = (segment.headers.len(), self.facts.id);
-        let (len, data) = (header_len as u32 + segment.len, [segment.headers, segment.payload].concat());
+        let (len, data) =
+            (header_len as u32 + segment.len, [segment.headers, segment.payload].concat());
         let packet = Packet { time, socket, direction, len, omitted: 0, data };
         handle(Event::Packet { packet, header_len });
         let start = segment.sequence.wrapping_add(segment.syn.into());

@@ -71,7 +71,8 @@ pub fn parse<'a>(record: &Record<'a>, time: BootTime) -> Result<Segment<'a>, Unu
         .ok_or(Unusable::Damaged)?;
     // What was cut off may be only the link's padding, in which case the IP packet is whole.
     let cut = if ip.incomplete { record.cut.min(1 << 20) } else { 0 };
-    let [start, end] = [first, tcp.payload().as_ptr()].map(|at| at.addr().wrapping_sub(data.as_ptr().addr()));
+    let [start, end] =
+        [first, tcp.payload().as_ptr()].map(|at| at.addr().wrapping_sub(data.as_ptr().addr()));
     Ok(Segment {
         headers: data.get(start..end).ok_or(Unusable::Damaged)?,
         time,

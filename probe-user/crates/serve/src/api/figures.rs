@@ -45,7 +45,8 @@ pub async fn cert(State(served): State<Served>, RawQuery(query): RawQuery) -> An
         options.alpha = site.alpha.unwrap_or(options.alpha);
         options.selection.since = since;
         options.window = window.or_else(|| Some(fitting_window(&data)));
-        let report = Report::new(&data, &options, &mut |_| Ok(Vec::new())).map_err(Failure::wrong)?;
+        let report =
+            Report::new(&data, &options, &mut |_| Ok(Vec::new())).map_err(Failure::wrong)?;
         let steps_limit = (store.last_step()? > MAX_STEPS.into()).then_some(MAX_STEPS);
         json(&json!({ "report": report, "steps_limit": steps_limit }))
     })
@@ -59,9 +60,15 @@ pub async fn add_scores(State(served): State<Served>, body: Body) -> Answer {
     })?;
     aside(served, move |site| {
         let Scores::ById(rows) = Scores::parse(&bytes, false).map_err(Failure::wrong)? else {
-            return Err(Failure::wrong("give each score with the `id` of a pathway, a step or a response"));
+            return Err(Failure::wrong(
+                "give each score with the `id` of a pathway, a step or a response",
+            ));
         };
-        let score = |Keyed { id, category, score, .. }| Score { id, category: category.as_deref().map(str::to_owned), score };
+        let score = |Keyed { id, category, score, .. }| Score {
+            id,
+            category: category.as_deref().map(str::to_owned),
+            score,
+        };
         let scores: Vec<Score> = rows.into_iter().map(score).collect();
         Store::change(&site.store)?.add_scores(&scores)?;
         json(&json!({ "stored": scores.len() }))

@@ -47,13 +47,17 @@ async fn aside(served: Served, work: impl FnOnce(&Site) -> Answer + Send + 'stat
     done.map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
 }
 
-async fn reading(served: Served, read: impl FnOnce(&Store, &Site) -> Answer + Send + 'static) -> Answer {
+async fn reading(
+    served: Served,
+    read: impl FnOnce(&Store, &Site) -> Answer + Send + 'static,
+) -> Answer {
     aside(served, |site| read(&Store::open(&site.store)?, site)).await
 }
 
 fn json(value: &impl Serialize) -> Answer {
     let text = serde_json::to_string(value).map_err(Error::from)?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], format!("{}\n", safe_json(&text))).into_response())
+    Ok(([(header::CONTENT_TYPE, "application/json")], format!("{}\n", safe_json(&text)))
+        .into_response())
 }
 
 /// Gives `take` each parameter that has a value.
@@ -62,8 +66,11 @@ fn parameters(
     mut take: impl FnMut(&str, &str) -> Result<(), String>,
 ) -> Result<(), Failure> {
     let query = query.unwrap_or_default();
-    let mut given = form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| !value.trim().is_empty());
-    given.try_for_each(|(name, value)| take(&name, &value).map_err(|why| Failure::wrong(format!("{name}: {why}"))))
+    let mut given =
+        form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| !value.trim().is_empty());
+    given.try_for_each(|(name, value)| {
+        take(&name, &value).map_err(|why| Failure::wrong(format!("{name}: {why}")))
+    })
 }
 
 fn unknown() -> Result<(), String> {
@@ -94,8 +101,12 @@ impl From<Error> for Failure {
         let status = match &error {
             Error::UnknownId(_) | Error::UnknownRun(_) => StatusCode::NOT_FOUND,
             Error::AmbiguousId { .. } | Error::Refused(_) => StatusCode::BAD_REQUEST,
-            Error::Open { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => StatusCode::FORBIDDEN,
-            Error::Io(cause) if cause.kind() == io::ErrorKind::FileTooLarge => StatusCode::BAD_REQUEST,
+            Error::Open { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => {
+                StatusCode::FORBIDDEN
+            }
+            Error::Io(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
+                StatusCode::BAD_REQUEST
+            }
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Failure::new(status, error)
@@ -104,6 +115,7 @@ impl From<Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.status, json(&serde_json::json!({ "error": self.why })).unwrap_or_default()).into_response()
+        (self.status, json(&serde_json::json!({ "error": self.why })).unwrap_or_default())
+            .into_response()
     }
 }

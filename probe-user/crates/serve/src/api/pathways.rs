@@ -8,10 +8,20 @@ use axum::{
     response::IntoResponse,
 };
 use clap::ValueEnum;
-use pathprobe_export::{jsonl::Record, otlp, transcript::{self, Said}, view::View};
+use pathprobe_export::{
+    jsonl::Record,
+    otlp,
+    transcript::{self, Said},
+    view::View,
+};
 use pathprobe_model::Step;
 use pathprobe_pathway::analyse;
-use pathprobe_query::{Filter, export::{Export, Format}, search::Search, verification};
+use pathprobe_query::{
+    Filter,
+    export::{Export, Format},
+    search::Search,
+    verification,
+};
 use pathprobe_store::{Content, Error};
 use serde_json::json;
 
@@ -56,7 +66,11 @@ pub async fn view(State(served): State<Served>, Path(id): Path<String>) -> Answe
     .await
 }
 
-pub async fn messages(State(served): State<Served>, Path(id): Path<String>, RawQuery(query): RawQuery) -> Answer {
+pub async fn messages(
+    State(served): State<Served>,
+    Path(id): Path<String>,
+    RawQuery(query): RawQuery,
+) -> Answer {
     let (mut after, mut most) = (0, 50);
     parameters(query, |name, value| {
         match name {
@@ -76,11 +90,13 @@ pub async fn messages(State(served): State<Served>, Path(id): Path<String>, RawQ
             Ok(step)
         };
         let (mut steps, mut bytes) = (Vec::new(), 0);
-        for (place, earlier) in transcript::continued(&pathway).into_iter().enumerate().skip(after) {
+        for (place, earlier) in transcript::continued(&pathway).into_iter().enumerate().skip(after)
+        {
             if steps.len() == most || bytes > PAGE_BYTES {
                 return json(&json!({ "steps": steps, "next": place.to_string() }));
             }
-            let said = Said::new(&with_input(place)?, earlier.map(with_input).transpose()?.as_ref());
+            let said =
+                Said::new(&with_input(place)?, earlier.map(with_input).transpose()?.as_ref());
             bytes += said.messages.iter().map(|message| message.content.len()).sum::<usize>();
             steps.push(said);
         }
@@ -90,10 +106,15 @@ pub async fn messages(State(served): State<Served>, Path(id): Path<String>, RawQ
 }
 
 pub async fn verification(State(served): State<Served>, Path(id): Path<String>) -> Answer {
-    reading(served, move |store, _| json(&verification::of_pathway(store, store.resolve(&id)?)?)).await
+    reading(served, move |store, _| json(&verification::of_pathway(store, store.resolve(&id)?)?))
+        .await
 }
 
-pub async fn export(State(served): State<Served>, Path(id): Path<String>, RawQuery(query): RawQuery) -> Answer {
+pub async fn export(
+    State(served): State<Served>,
+    Path(id): Path<String>,
+    RawQuery(query): RawQuery,
+) -> Answer {
     let mut format = Format::Jsonl;
     parameters(query, |name, value| match name {
         "format" => Format::from_str(value, true)
@@ -102,19 +123,27 @@ pub async fn export(State(served): State<Served>, Path(id): Path<String>, RawQue
         _ => unknown(),
     })?;
     reading(served, move |store, _| {
-        let (ids, filter, mut file) = ([store.resolve(&id)?], Filter::default(), Bounded(Vec::new()));
+        let (ids, filter, mut file) =
+            ([store.resolve(&id)?], Filter::default(), Bounded(Vec::new()));
         let otlp = otlp::Options::default();
-        let export = Export { format, ids: &ids, run: None, filter: &filter, otlp, has_payload: false };
+        let export =
+            Export { format, ids: &ids, run: None, filter: &filter, otlp, has_payload: false };
         let exported = export.write(store, &mut file, &|_, _| {})?;
         if exported.bundle.is_some_and(|bundle| bundle.unsigned_pathways > 0) {
-            return Err(Failure::wrong("its latest steps are not signed yet; try again in ten seconds"));
+            return Err(Failure::wrong(
+                "its latest steps are not signed yet; try again in ten seconds",
+            ));
         }
         if exported.packets == Some(0) {
             return Err(Failure::wrong("none of its packets is in the store"));
         }
         let name = format.to_possible_value().unwrap_or_default();
-        let disposition = format!("attachment; filename=\"pathway-{}.{}\"", ids[0], name.get_name());
-        let headers = [(header::CONTENT_TYPE, "application/octet-stream".to_owned()), (header::CONTENT_DISPOSITION, disposition)];
+        let disposition =
+            format!("attachment; filename=\"pathway-{}.{}\"", ids[0], name.get_name());
+        let headers = [
+            (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
+            (header::CONTENT_DISPOSITION, disposition),
+        ];
         Ok((headers, file.0).into_response())
     })
     .await

@@ -115,11 +115,31 @@ impl Service {
                 &["limit"],
                 "Pathways that retention deleted, for age or for size.",
             ),
-            required_age: make.gauge("retention_required_seconds", ALONE, "retention.age, in the audit profile."),
-            forecast_age: make.gauge("retention_forecast_seconds", ALONE, "How long retention.size lets pathways stay, at the present rate."),
-            checkpoint_number: make.gauge("checkpoint_number", ALONE, "The latest signed checkpoint."),
-            checkpoint_time: make.gauge("checkpoint_timestamp_seconds", ALONE, "When it was signed."),
-            checkpoint: make.gauge("checkpoint_info", &["mark"], "Always 1. A checkpoint of the last hour, for `verify --checkpoint`."),
+            required_age: make.gauge(
+                "retention_required_seconds",
+                ALONE,
+                "retention.age, in the audit profile.",
+            ),
+            forecast_age: make.gauge(
+                "retention_forecast_seconds",
+                ALONE,
+                "How long retention.size lets pathways stay, at the present rate.",
+            ),
+            checkpoint_number: make.gauge(
+                "checkpoint_number",
+                ALONE,
+                "The latest signed checkpoint.",
+            ),
+            checkpoint_time: make.gauge(
+                "checkpoint_timestamp_seconds",
+                ALONE,
+                "When it was signed.",
+            ),
+            checkpoint: make.gauge(
+                "checkpoint_info",
+                &["mark"],
+                "Always 1. A checkpoint of the last hour, for `verify --checkpoint`.",
+            ),
             spans: make.counter(
                 "otlp_spans_total",
                 &["result"],

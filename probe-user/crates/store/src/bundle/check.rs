@@ -13,8 +13,8 @@ use super::{Choice, Entry, FORMAT, Line, is_bundle};
 use crate::{
     Error, Store,
     chain::{
-        Checkpoint, Digest, Fault, Findings, Hasher, KeyRecord, Kind, Signed, Tree, Trust, Verified,
-        content_digest, entry_digest, leaf, sha256,
+        Checkpoint, Digest, Fault, Findings, Hasher, KeyRecord, Kind, Signed, Tree, Trust,
+        Verified, content_digest, entry_digest, leaf, sha256,
     },
 };
 
@@ -91,16 +91,21 @@ impl<'a> Checker<'a> {
         };
         if self.lines == 1 {
             let head: serde_json::Value = serde_json::from_slice(text).unwrap_or_default();
-            if let Some(format) = head["pathprobe_bundle"]["format"].as_u64().filter(|&it| it > FORMAT.into()) {
+            if let Some(format) =
+                head["pathprobe_bundle"]["format"].as_u64().filter(|&it| it > FORMAT.into())
+            {
                 return Err(Fault::new(format!(
                     "the bundle has format {format}, and this pathprobe reads up to {FORMAT}; use a newer one"
                 )));
             }
         }
         if text.ends_with(b"\r") || text.starts_with("\u{feff}".as_bytes()) {
-            return Err(Fault::new("an editor or a transfer as text has changed it; copy the bundle as it is"));
+            return Err(Fault::new(
+                "an editor or a transfer as text has changed it; copy the bundle as it is",
+            ));
         }
-        let line = serde_json::from_slice(text).map_err(|error| Fault::new(format!("it was altered ({error})")))?;
+        let line = serde_json::from_slice(text)
+            .map_err(|error| Fault::new(format!("it was altered ({error})")))?;
         self.spelling.clear();
         match serde_json::to_writer(&mut self.spelling, &line) {
             Ok(()) if self.spelling == text => Ok(line),
@@ -119,11 +124,18 @@ impl<'a> Checker<'a> {
             Line::PathprobeBundle { range, .. } if is_head => self.findings.found.range = range,
             Line::Key { signature, handover, body } if self.findings.latest.is_none() => {
                 let signer = serde_json::from_str(body.get()).map_err(malformed)?;
-                self.findings.keys.add(KeyRecord { signer, body: body.get().to_owned(), signature, handover })?;
+                self.findings.keys.add(KeyRecord {
+                    signer,
+                    body: body.get().to_owned(),
+                    signature,
+                    handover,
+                })?;
             }
             Line::Checkpoint { signature, body } => {
                 self.end_block()?;
-                self.findings.add_checkpoint(Signed::parse(body.get().to_owned(), signature).map_err(malformed)?)?;
+                self.findings.add_checkpoint(
+                    Signed::parse(body.get().to_owned(), signature).map_err(malformed)?,
+                )?;
             }
             Line::Message { digest, salt, body } => {
                 if sha256(&[&salt.0, body.get().as_bytes()]) != digest {
@@ -142,7 +154,9 @@ impl<'a> Checker<'a> {
             Line::Outside { times, digest } => {
                 let number = self.next_number(1)?;
                 if self.findings.found.range.is_none_or(|range| range.meets(times)) {
-                    return Err(Fault::new(format!("entry {number} is of the range, and was left out")));
+                    return Err(Fault::new(format!(
+                        "entry {number} is of the range, and was left out"
+                    )));
                 }
                 self.tree.push(1, leaf(number, times, &digest));
             }
@@ -189,9 +203,13 @@ impl<'a> Checker<'a> {
 
     /// The first is a turn, and the others are messages.
     fn refer(&mut self, parts: [Option<Digest>; 4]) -> Result<(), Fault> {
-        for (place, digest) in parts.iter().enumerate().filter_map(|(place, it)| Some((place, (*it)?))) {
+        for (place, digest) in
+            parts.iter().enumerate().filter_map(|(place, it)| Some((place, (*it)?)))
+        {
             let known = if place == 0 { &mut self.turns } else { &mut self.messages };
-            *known.get_mut(&digest).ok_or_else(|| Fault::new("a message that it needs is missing"))? = true;
+            *known
+                .get_mut(&digest)
+                .ok_or_else(|| Fault::new("a message that it needs is missing"))? = true;
         }
         Ok(())
     }
@@ -200,13 +218,16 @@ impl<'a> Checker<'a> {
     fn next_number(&self, count: i64) -> Result<i64, Fault> {
         let checkpoint = self.findings.latest.as_ref().map(|signed| &signed.checkpoint);
         checkpoint
-            .filter(|it| self.tree.fits(count) && count <= it.count.saturating_sub(self.tree.leaves))
+            .filter(|it| {
+                self.tree.fits(count) && count <= it.count.saturating_sub(self.tree.leaves)
+            })
             .and_then(|it| it.first.checked_add(self.tree.leaves))
             .ok_or_else(|| Fault::new("its entries do not fit the checkpoint before it"))
     }
 
     fn end_block(&mut self) -> Result<(), Fault> {
-        let (tree, has_hidden) = (std::mem::take(&mut self.tree), std::mem::take(&mut self.has_hidden));
+        let (tree, has_hidden) =
+            (std::mem::take(&mut self.tree), std::mem::take(&mut self.has_hidden));
         let Some(Signed { checkpoint, .. }) = &self.findings.latest else { return Ok(()) };
         let Checkpoint { number, first, count, root, times, reach, .. } = *checkpoint;
         if tree.leaves > 0 && (tree.leaves, tree.root()) != (count, root) {
@@ -231,13 +252,16 @@ impl<'a> Checker<'a> {
             return Err(Fault::new(format!("the end of pathway {id} was left out")));
         }
         let [runs, anchored] = &self.runs;
-        if let Some(run) = runs.iter().find(|run| !found.runs.contains_key(run) || !anchored.contains(run)) {
+        if let Some(run) =
+            runs.iter().find(|run| !found.runs.contains_key(run) || !anchored.contains(run))
+        {
             return Err(Fault::new(format!("the record or the clock of run {run} was left out")));
         }
         if self.messages.values().chain(self.turns.values()).any(|is_used| !is_used) {
             return Err(Fault::new("a message was added that no entry has"));
         }
-        if let Some(entry) = latest.lasting.iter().find(|&&entry| !self.findings.has_outage(entry)) {
+        if let Some(entry) = latest.lasting.iter().find(|&&entry| !self.findings.has_outage(entry))
+        {
             return Err(Fault::new(format!("the outage of entry {entry} was left out")));
         }
         if found.range.is_some() && self.covered != latest.number {
@@ -294,6 +318,10 @@ impl Store {
             let what = checking.1.map(|fault| fault.to_string()).unwrap_or_default();
             return Err(Fault::new(what.split_once(": ").unwrap_or_default().1).into());
         };
-        Ok(Verified { unsigned_entries: written.unsigned_pathways, sha256: None, ..checker.finish()? })
+        Ok(Verified {
+            unsigned_entries: written.unsigned_pathways,
+            sha256: None,
+            ..checker.finish()?
+        })
     }
 }

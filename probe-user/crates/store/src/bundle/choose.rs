@@ -35,12 +35,16 @@ impl<'a> Choice<'a> {
         let latest = Signed::latest(&store.database)?;
         let latest = latest.ok_or(Error::Refused("the store has no checkpoint yet".to_owned()))?;
         store.database.execute_batch(TABLES)?;
-        let choice = Choice { store, range: None, latest: latest.checkpoint, pathways: 0, unsigned: 0 };
+        let choice =
+            Choice { store, range: None, latest: latest.checkpoint, pathways: 0, unsigned: 0 };
         choice.add_block(choice.latest.number, false).map(|()| choice)
     }
 
     pub fn add(&self, pathway: Id) -> Result<(), Error> {
-        self.store.database.change("INSERT OR IGNORE INTO roots VALUES (?)", [pathway.to_string()]).map(drop)
+        self.store
+            .database
+            .change("INSERT OR IGNORE INTO roots VALUES (?)", [pathway.to_string()])
+            .map(drop)
     }
 
     /// Of every pathway that has a step in `range`. One without a start begins where retention has
@@ -64,7 +68,11 @@ impl<'a> Choice<'a> {
             if range.meets(checkpoint.times) {
                 choice.add_meeting(range, &checkpoint)?;
             }
-            number = if range.meets(checkpoint.reach) { number - 1 } else { Checkpoint::before_reach(number) };
+            number = if range.meets(checkpoint.reach) {
+                number - 1
+            } else {
+                Checkpoint::before_reach(number)
+            };
         }
         choice.range = Some(range);
         Ok(choice)
@@ -75,7 +83,9 @@ impl<'a> Choice<'a> {
                      FROM entries WHERE number BETWEEN ? AND ? AND from_ns IS NOT NULL";
         let entries: Vec<(_, _, _, Option<String>)> =
             self.store.database.rows(query, [checkpoint.first, checkpoint.last()])?;
-        for (number, _, _, root) in entries.into_iter().filter(|it| range.meets(Times::of(it.1, it.2))) {
+        for (number, _, _, root) in
+            entries.into_iter().filter(|it| range.meets(Times::of(it.1, it.2)))
+        {
             self.add_entry(number)?;
             root.map(|root| self.add(parse_id(&root)?)).transpose()?;
         }
@@ -83,14 +93,17 @@ impl<'a> Choice<'a> {
     }
 
     pub(super) fn count(&self, table: &str) -> Result<u64, Error> {
-        Ok(self.store.database.number(&format!("SELECT count(*) FROM {table}"), [])?.unwrap_or(0) as u64)
+        Ok(self.store.database.number(&format!("SELECT count(*) FROM {table}"), [])?.unwrap_or(0)
+            as u64)
     }
 
     /// Adds each pathway's entries, and those that say where and how well it was recorded.
     pub(super) fn complete(&mut self, progress: &dyn Fn(u64)) -> Result<(), Error> {
         let (database, signed) = (&self.store.database, self.latest.last());
         let (mut bounds, mut root) = (None, String::new());
-        while let Some((next,)) = database.row("SELECT id FROM roots WHERE id > ? ORDER BY id LIMIT 1", [&root])? {
+        while let Some((next,)) =
+            database.row("SELECT id FROM roots WHERE id > ? ORDER BY id LIMIT 1", [&root])?
+        {
             root = next;
             bounds = Times::around(bounds, times_of(database, &root)?);
             self.add_pathway(&root)?;
@@ -115,12 +128,15 @@ impl<'a> Choice<'a> {
         }
         self.add_last(Kind::Cut, None)?;
         for table in ["steps", "logs"] {
-            let erasures = format!("SELECT DISTINCT erasure AS number FROM chosen CROSS JOIN {table} ON entry = chosen.number");
+            let erasures = format!(
+                "SELECT DISTINCT erasure AS number FROM chosen CROSS JOIN {table} ON entry = chosen.number"
+            );
             self.add_entries(&erasures, [signed])?;
         }
 
         let mut reached = 0;
-        while let Some(entry) = database.number("SELECT min(number) FROM chosen WHERE number > ?", [reached])?
+        while let Some(entry) =
+            database.number("SELECT min(number) FROM chosen WHERE number > ?", [reached])?
             && let Some(Signed { checkpoint, .. }) = Signed::covering(database, entry)?
         {
             self.add_block(checkpoint.number, false)?;
@@ -131,7 +147,8 @@ impl<'a> Choice<'a> {
 
     fn add_pathway(&mut self, root: &str) -> Result<(), Error> {
         let (database, signed) = (&self.store.database, self.latest.last());
-        let own = "SELECT number FROM pathways JOIN entries ON pathway = pathways.id WHERE root = ?2";
+        let own =
+            "SELECT number FROM pathways JOIN entries ON pathway = pathways.id WHERE root = ?2";
         let bounds = format!("SELECT min(number) <= ?1, max(number) > ?1 FROM ({own})");
         let (is_begun, has_more): (Option<bool>, Option<bool>) =
             database.row(&bounds, params![signed, root])?.unwrap_or_default();
@@ -151,7 +168,12 @@ impl<'a> Choice<'a> {
     }
 
     fn add_last(&self, kind: Kind, run: Option<i64>) -> Result<(), Error> {
-        let note = last_note::<serde::de::IgnoredAny>(&self.store.database, kind, run, self.latest.last())?;
+        let note = last_note::<serde::de::IgnoredAny>(
+            &self.store.database,
+            kind,
+            run,
+            self.latest.last(),
+        )?;
         note.map_or(Ok(()), |note| self.add_entry(note.number))
     }
 
@@ -161,12 +183,14 @@ impl<'a> Choice<'a> {
 
     /// Of those that `query` gives, the ones that are signed. The first value is the last of those.
     fn add_entries(&self, query: &str, values: impl rusqlite::Params) -> Result<(), Error> {
-        let statement = format!("INSERT OR IGNORE INTO chosen SELECT number FROM ({query}) WHERE number <= ?1");
+        let statement =
+            format!("INSERT OR IGNORE INTO chosen SELECT number FROM ({query}) WHERE number <= ?1");
         self.store.database.change(&statement, values).map(drop)
     }
 
     fn add_block(&self, number: i64, is_open: bool) -> Result<(), Error> {
-        let statement = "INSERT INTO blocks VALUES (?1, ?2) ON CONFLICT DO UPDATE SET is_open = is_open OR ?2";
+        let statement =
+            "INSERT INTO blocks VALUES (?1, ?2) ON CONFLICT DO UPDATE SET is_open = is_open OR ?2";
         self.store.database.change(statement, params![number, is_open]).map(drop)
     }
 }

@@ -41,7 +41,11 @@ struct AliasBody {
 
 impl Store {
     /// All of it is stored if it verifies, and otherwise none. Returns the steps that were new here too.
-    pub fn import(&mut self, bundle: impl BufRead, trust: &Trust) -> Result<(Verified, u64), Error> {
+    pub fn import(
+        &mut self,
+        bundle: impl BufRead,
+        trust: &Trust,
+    ) -> Result<(Verified, u64), Error> {
         let mut importer = Importer {
             batch: self.batch(0)?,
             runs: FxHashMap::default(),
@@ -52,7 +56,9 @@ impl Store {
         };
         let verified = Checker::new(trust).read(bundle, |line| {
             importer.add(line).map_err(|error| match error {
-                Error::Damaged(what) => Fault::new(format!("an entry cannot be read: {what}")).into(),
+                Error::Damaged(what) => {
+                    Fault::new(format!("an entry cannot be read: {what}")).into()
+                }
                 other => other,
             })
         })?;
@@ -72,7 +78,8 @@ impl Importer<'_> {
                 self.messages.insert(*digest, messages::put_body(database, body.get())?);
             }
             Line::Turn { digest, previous, message } => {
-                let (previous, message) = (previous.map(|it| self.turns[&it]), self.messages[message]);
+                let (previous, message) =
+                    (previous.map(|it| self.turns[&it]), self.messages[message]);
                 messages::get::<Message>(database, message.id)?;
                 self.turns.insert(*digest, messages::put_turn(database, previous, message)?);
             }
@@ -95,14 +102,17 @@ impl Importer<'_> {
         let links = Links { pathway: entry.pathway.unwrap_or_default(), ..Links::default() };
         match entry.kind {
             Kind::Step => self.add_step(entry, links.pathway, parts),
-            Kind::Edge => batch.add_links(&Links { edges: vec![serde_json::from_str(body)?], ..links }),
+            Kind::Edge => {
+                batch.add_links(&Links { edges: vec![serde_json::from_str(body)?], ..links })
+            }
             Kind::Merge => {
                 let Merge { merged } = serde_json::from_str(body)?;
                 batch.add_links(&Links { merged: vec![merged], ..links })
             }
             Kind::Finding => batch.raise(&serde_json::from_str(body)?),
             Kind::Log => {
-                said.map(|text| messages::get::<String>(&batch.transaction, text.id)).transpose()?;
+                said.map(|text| messages::get::<String>(&batch.transaction, text.id))
+                    .transpose()?;
                 let own = batch.add_log_facts(&serde_json::from_str::<LogLine>(body)?, said)?;
                 self.erased[1].extend(entry.erasure.map(|_| own));
                 Ok(())

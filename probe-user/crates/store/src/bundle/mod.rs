@@ -10,7 +10,11 @@ use pathprobe_model::Id;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub use self::{check::Checker, choose::Choice, write::{Progress, Written}};
+pub use self::{
+    check::Checker,
+    choose::Choice,
+    write::{Progress, Written},
+};
 use crate::{
     Range,
     chain::{Bytes, Digest, Head, Kind, Salt, Times},

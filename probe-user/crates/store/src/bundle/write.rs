@@ -37,7 +37,11 @@ type Leaf = (i64, Option<i64>, Option<i64>, Digest, bool);
 
 impl Choice<'_> {
     /// Each line is one call of `write_all`.
-    pub fn write(mut self, to: &mut dyn Write, progress: &dyn Fn(Progress)) -> Result<Written, Error> {
+    pub fn write(
+        mut self,
+        to: &mut dyn Write,
+        progress: &dyn Fn(Progress),
+    ) -> Result<Written, Error> {
         let roots = self.count("roots")?;
         self.complete(&|done| progress(Progress::Pathways(done, roots)))?;
         let (database, total) = (&self.store.database, self.count("chosen")?);
@@ -55,7 +59,11 @@ impl Choice<'_> {
         }
         let sha256 = writer.hasher.clone().finish();
         writer.put(&Line::End { sha256 })?;
-        Ok(Written { pathways: self.pathways, unsigned_pathways: self.unsigned, sha256: sha256.to_string() })
+        Ok(Written {
+            pathways: self.pathways,
+            unsigned_pathways: self.unsigned,
+            sha256: sha256.to_string(),
+        })
     }
 }
 
@@ -72,7 +80,9 @@ impl Writer<'_> {
     fn block(&mut self, signed: &Signed, is_open: bool) -> Result<u64, Error> {
         self.put(&Line::Checkpoint { signature: signed.signature, body: raw(&signed.body)? })?;
         let bounds = [signed.checkpoint.first, signed.checkpoint.last()];
-        let count = self.database.number("SELECT count(*) FROM chosen WHERE number BETWEEN ? AND ?", bounds)?;
+        let count = self
+            .database
+            .number("SELECT count(*) FROM chosen WHERE number BETWEEN ? AND ?", bounds)?;
         if !is_open && count == Some(0) {
             return Ok(0);
         }
@@ -88,7 +98,8 @@ impl Writer<'_> {
             } else {
                 // The largest subtree that starts here and has nothing to show.
                 let unchosen = leaves[at..].iter().take_while(|leaf| !leaf.4).count();
-                let (size, mut tree) = (1 << unchosen.ilog2().min(at.trailing_zeros()), Tree::default());
+                let (size, mut tree) =
+                    (1 << unchosen.ilog2().min(at.trailing_zeros()), Tree::default());
                 for (number, from, to, digest, _) in &leaves[at..at + size] {
                     tree.push(1, leaf(*number, Times::of(*from, *to), digest));
                 }
@@ -110,16 +121,36 @@ impl Writer<'_> {
         let (mut content, mut parts, mut erasure) = (None, None, None);
         if kind.has_content() {
             let query = match kind {
-                Kind::Step => "SELECT content, erasure, input, output, defined, said FROM steps WHERE entry = ?",
+                Kind::Step => {
+                    "SELECT content, erasure, input, output, defined, said FROM steps WHERE entry = ?"
+                }
                 _ => "SELECT content, erasure, NULL, NULL, NULL, said FROM logs WHERE entry = ?",
             };
             let (input, output, defined, said);
-            (content, erasure, input, output, defined, said) = self.database.row(query, [number])?.ok_or_else(damaged)?;
-            let digests = [self.list(input)?, self.message(output)?, self.message(defined)?, self.message(said)?];
+            (content, erasure, input, output, defined, said) =
+                self.database.row(query, [number])?.ok_or_else(damaged)?;
+            let digests = [
+                self.list(input)?,
+                self.message(output)?,
+                self.message(defined)?,
+                self.message(said)?,
+            ];
             parts = Option::is_none(&erasure).then_some(digests);
         }
         let (pathway, body) = (pathway.as_deref().map(parse_id).transpose()?, raw(&body)?);
-        let entry = Entry { number, kind, run, pathway, times, salt, digest, content, parts, erasure, body };
+        let entry = Entry {
+            number,
+            kind,
+            run,
+            pathway,
+            times,
+            salt,
+            digest,
+            content,
+            parts,
+            erasure,
+            body,
+        };
         self.put(&Line::Entry(entry))
     }
 
@@ -131,7 +162,8 @@ impl Writer<'_> {
             .database
             .row(query, [id, self.is_new(id)?.into()])?
             .ok_or(Error::Damaged("a message is missing".to_owned()))?;
-        body.map(|body| self.put(&Line::Message { digest, salt, body: raw(&body)? })).transpose()?;
+        body.map(|body| self.put(&Line::Message { digest, salt, body: raw(&body)? }))
+            .transpose()?;
         Ok(Some(digest))
     }
 
@@ -140,8 +172,10 @@ impl Writer<'_> {
         let (mut new, mut previous) = (Vec::new(), None);
         while let Some(turn) = last {
             let query = "SELECT digest, previous, message FROM turns WHERE id = ?";
-            let (digest, before, message) =
-                self.database.row(query, [turn])?.ok_or(Error::Damaged("a turn is missing".to_owned()))?;
+            let (digest, before, message) = self
+                .database
+                .row(query, [turn])?
+                .ok_or(Error::Damaged("a turn is missing".to_owned()))?;
             if !self.is_new(!turn)? {
                 previous = Some(digest);
                 break;

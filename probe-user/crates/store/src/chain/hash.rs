@@ -6,7 +6,7 @@ use ring::{
     digest::{Context, SHA256},
     rand::{SecureRandom, SystemRandom},
 };
-use rusqlite::types::{FromSql, FromSqlResult, ToSql, ToSqlOutput, ValueRef};
+use rusqlite::types::{Assign, FromSql, FromSqlResult, ToSql, ValueRef};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{Head, Times};
@@ -106,7 +106,9 @@ impl<const N: usize> Bytes<N> {
     pub fn random() -> Result<Bytes<N>, Error> {
         let mut bytes = Bytes::NONE;
         let filled = SystemRandom::new().fill(&mut bytes.0);
-        filled.map(|()| bytes).map_err(|_| Error::Refused("there is no source of randomness".into()))
+        filled
+            .map(|()| bytes)
+            .map_err(|_| Error::Refused("there is no source of randomness".into()))
     }
 
     pub fn parse(text: &str) -> Option<Bytes<N>> {
@@ -135,8 +137,8 @@ impl<'de, const N: usize> Deserialize<'de> for Bytes<N> {
 }
 
 impl<const N: usize> ToSql for Bytes<N> {
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
-        self.0.to_sql()
+    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
+        self.0.to_sql(to)
     }
 }
 

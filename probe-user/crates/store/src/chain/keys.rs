@@ -184,7 +184,9 @@ impl Keys {
             signer.store == *store && signer.key.has_signed(Checkpoint::CONTEXT, body, signature)
         };
         place.filter(is_genuine).ok_or_else(|| {
-            Fault::new(format!("checkpoint {number} was altered, or is not signed by this store's key"))
+            Fault::new(format!(
+                "checkpoint {number} was altered, or is not signed by this store's key"
+            ))
         })
     }
 }
@@ -193,7 +195,8 @@ impl Batch<'_> {
     /// The store's id and its key. A lost key must not stop the recording, so another takes its place.
     pub(super) fn signing_key(&self) -> Result<(Bytes<8>, PrivateKey), Error> {
         let current = KeyRecord::all(&self.transaction)?.pop().map(|record| record.signer);
-        let read = current.as_ref().map(|it| PrivateKey::read(self.directory, it.key)).transpose()?;
+        let read =
+            current.as_ref().map(|it| PrivateKey::read(self.directory, it.key)).transpose()?;
         match (&current, read.flatten()) {
             (Some(signer), Some(key)) => Ok((signer.store, key)),
             _ => self.add_key(current, None),

@@ -13,14 +13,14 @@ use pathprobe_model::Id;
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+pub(crate) use self::verdict::Findings;
 pub use self::{
     checkpoint::{Checkpoint, Mark, Range, Signed, Times},
     hash::{Bytes, Digest, Hasher, Salt, Tree, content_digest, entry_digest, leaf, sha256},
     keys::{KeyRecord, Keys, PublicKey, Signer},
-    tally::{Merge, Tallies, Tally},
+    tally::{Merge, Tallies},
     verdict::{Fault, Trust, Verified},
 };
-pub(crate) use self::verdict::Findings;
 use crate::{Batch, Error, Query};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -263,6 +263,8 @@ pub fn last_note<T: DeserializeOwned>(
          WHERE {IS_NOTE} AND kind = ? AND run IS ? AND number <= ? ORDER BY number DESC LIMIT 1"
     );
     let row: Option<(_, _, String)> = database.row(&query, params![kind.name(), run, up_to])?;
-    row.map(|(number, stored, body)| Ok(Note { number, stored, body: serde_json::from_str(&body)? }))
-        .transpose()
+    row.map(|(number, stored, body)| {
+        Ok(Note { number, stored, body: serde_json::from_str(&body)? })
+    })
+    .transpose()
 }

@@ -64,7 +64,8 @@ impl Batch<'_> {
     }
 
     fn block(&self, first: i64, last: i64) -> Result<(Digest, Option<Times>), Error> {
-        let query = "SELECT number, from_ns, to_ns, digest FROM entries WHERE number BETWEEN ? AND ?";
+        let query =
+            "SELECT number, from_ns, to_ns, digest FROM entries WHERE number BETWEEN ? AND ?";
         let (mut tree, mut bounds) = (Tree::default(), None);
         for (number, from, to, digest) in self.transaction.rows(query, [first, last])? {
             tree.push(1, leaf(number, Times::of(from, to), &digest));

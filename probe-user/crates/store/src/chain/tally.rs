@@ -35,7 +35,10 @@ pub struct Tallies(FxHashMap<Id, State>);
 #[derive(Clone, Copy)]
 enum State {
     /// `closed` is `None` while no tally follows its last entry.
-    Own { entries: i64, closed: Option<bool> },
+    Own {
+        entries: i64,
+        closed: Option<bool>,
+    },
     Merged(Id),
 }
 

@@ -116,7 +116,9 @@ impl<'a> Findings<'a> {
                 return Err(Fault::new(format!("checkpoint {number} is out of order")));
             }
             if is_next && signed.checkpoint.previous != before.mark().hash {
-                return Err(Fault::new(format!("checkpoint {number} follows another than the one before it")));
+                return Err(Fault::new(format!(
+                    "checkpoint {number} follows another than the one before it"
+                )));
             }
         }
         let outside = self.trust.marks.get(&number).into_iter().flatten();
@@ -179,7 +181,9 @@ impl<'a> Findings<'a> {
     /// An entry that lacks its content, though no erasure so far has named it.
     pub fn check_erasures(&self) -> Result<(), Fault> {
         self.erased.values().flatten().min().map_or(Ok(()), |entry| {
-            Err(Fault::new(format!("the content of entry {entry} is gone, and no signed erasure names it")))
+            Err(Fault::new(format!(
+                "the content of entry {entry} is gone, and no signed erasure names it"
+            )))
         })
     }
 
@@ -200,7 +204,9 @@ impl<'a> Findings<'a> {
         if !self.trust.marks.is_empty() && self.found.confirmed_checkpoints == 0 {
             return Err(Fault::new(match self.last_outside() {
                 None => "the checkpoints that were kept outside are all another store's",
-                Some(_) => "none of the checkpoints that were kept outside is here, so nothing confirms it",
+                Some(_) => {
+                    "none of the checkpoints that were kept outside is here, so nothing confirms it"
+                }
             }));
         }
         let (keys, found) = (&self.keys.0, &mut self.found);
@@ -225,7 +231,8 @@ impl<'a> Findings<'a> {
         if self.trust.keys.is_empty() {
             return Ok(());
         }
-        let Some(trusted) = keys.iter().rposition(|it| self.trust.keys.contains(&it.signer.key.digest()))
+        let Some(trusted) =
+            keys.iter().rposition(|it| self.trust.keys.contains(&it.signer.key.digest()))
         else {
             let signer = keys.get(self.last_signer).map(|it| it.signer.key.to_string());
             return Err(Fault::new(format!(

@@ -144,7 +144,10 @@ impl Walk<'_> {
                 match self.next()? {
                     Some((number, leaf)) if number == expected => tree.push(1, leaf),
                     Some((number, _)) if number < expected => {
-                        return Err(Fault::new(format!("the checkpoint of entry {number} is missing")).into());
+                        return Err(Fault::new(format!(
+                            "the checkpoint of entry {number} is missing"
+                        ))
+                        .into());
                     }
                     _ => return Err(Fault::new(format!("entry {expected} is missing")).into()),
                 }
@@ -182,7 +185,9 @@ impl Walk<'_> {
         while let Some((number, _)) = self.next()? {
             if number != expected {
                 let first = number.min(expected);
-                return Err(Fault::new(format!("entry {first}, or its checkpoint, is missing")).into());
+                return Err(
+                    Fault::new(format!("entry {first}, or its checkpoint, is missing")).into()
+                );
             }
             expected += 1;
             self.findings.found.unsigned_entries += 1;
@@ -228,7 +233,8 @@ impl Walk<'_> {
                 _ => return Err(Fault::new(format!("{} is missing", head.in_words(number))).into()),
             };
             (head.content, erasure) = (get(body, 5)?, get(body, 6)?);
-            is_sound = owner(body)? == (run, pathway) && get::<Option<bool>>(body, 4)? == Some(true);
+            is_sound =
+                owner(body)? == (run, pathway) && get::<Option<bool>>(body, 4)? == Some(true);
         }
         let body = text(body, 1).unwrap_or_default();
         if !is_sound || entry_digest(&salt, &head, body.as_bytes()) != digest {
@@ -261,8 +267,9 @@ fn check_content(database: &Connection) -> Result<(), Error> {
         Err(Fault::new(format!("{what}{} was altered", place.unwrap_or_default())).into())
     };
 
-    let is_right =
-        |row: &Row| Ok(sha256(&[&get::<Salt>(row, 2)?.0, text(row, 3)?.as_bytes()]) == get(row, 1)?);
+    let is_right = |row: &Row| {
+        Ok(sha256(&[&get::<Salt>(row, 2)?.0, text(row, 3)?.as_bytes()]) == get(row, 1)?)
+    };
     if let Some(id) = first_wrong("SELECT id, digest, salt, body FROM messages", &is_right)? {
         let user = "WITH RECURSIVE later AS (SELECT id FROM turns WHERE message = ?1
                         UNION SELECT turns.id FROM turns JOIN later ON previous = later.id)
@@ -279,7 +286,11 @@ fn check_content(database: &Connection) -> Result<(), Error> {
         Ok(get(row, 4)? && sha256(&[&before.0, &get::<Digest>(row, 3)?.0]) == get(row, 1)?)
     };
     if let Some(id) = first_wrong(turns, &is_right)? {
-        return altered("the request", "SELECT id, pathway FROM steps WHERE input >= ? ORDER BY input", id);
+        return altered(
+            "the request",
+            "SELECT id, pathway FROM steps WHERE input >= ? ORDER BY input",
+            id,
+        );
     }
 
     let is_right = |row: &Row| match get(row, 2)? {

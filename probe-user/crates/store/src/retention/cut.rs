@@ -54,7 +54,8 @@ impl<'a> Cutter<'a> {
                 database.change("DELETE FROM labels WHERE label = ? AND pathway = ?", values)?;
             }
         }
-        let query = format!("DELETE FROM steps WHERE {ITS_OWN} RETURNING input, output, defined, said");
+        let query =
+            format!("DELETE FROM steps WHERE {ITS_OWN} RETURNING input, output, defined, said");
         for parts in database.rows::<Parts>(&query, [root])? {
             messages::release(database, parts.into())?;
         }
@@ -69,7 +70,8 @@ impl<'a> Cutter<'a> {
     pub fn delete_row(&mut self, kind: Kind, entry: i64) -> Result<(), Error> {
         let database = &self.batch.transaction;
         if kind == Kind::Log {
-            let said = database.number("DELETE FROM logs WHERE entry = ? RETURNING said", [entry])?;
+            let said =
+                database.number("DELETE FROM logs WHERE entry = ? RETURNING said", [entry])?;
             messages::release(database, [None, None, None, said])?;
         } else {
             database.change("DELETE FROM usage WHERE entry = ?", [entry])?;
@@ -89,11 +91,14 @@ impl<'a> Cutter<'a> {
             );
             self.remove(&format!("{} AND EXISTS ({later})", of_kind(kind)), [passed])?;
         }
-        let is_unused = ["steps", "logs"]
-            .map(|table| format!("NOT EXISTS (SELECT 1 FROM {table} WHERE erasure = entries.number)"));
+        let is_unused = ["steps", "logs"].map(|table| {
+            format!("NOT EXISTS (SELECT 1 FROM {table} WHERE erasure = entries.number)")
+        });
         self.remove(&format!("{} AND {}", of_kind("erasure"), is_unused.join(" AND ")), [passed])?;
         let old_ends = format!("{} AND to_ns < ?2", of_kind("outage_end"));
-        for (ends, began, until) in [(old_ends, "began", oldest), (of_kind("release") + " AND ?2", "hold", 1)] {
+        for (ends, began, until) in
+            [(old_ends, "began", oldest), (of_kind("release") + " AND ?2", "hold", 1)]
+        {
             let beginnings = format!("SELECT body ->> '{began}' FROM entries WHERE {ends}");
             self.remove(&format!("number IN ({beginnings})"), [passed, until])?;
             self.remove(&ends, [passed, until])?;
@@ -172,9 +177,11 @@ impl<'a> Cutter<'a> {
         let database = &self.batch.transaction;
         let whole = crate::Range { since: cut.whole_from, until: None };
         let before = cut.checkpoints;
-        while let Some(Signed { checkpoint: Checkpoint { number, times, .. }, .. }) =
-            Signed::find(database, "number = ?1 AND number < (SELECT max(number) FROM checkpoints)", cut.checkpoints + 1)?
-            && !whole.meets(times)
+        while let Some(Signed { checkpoint: Checkpoint { number, times, .. }, .. }) = Signed::find(
+            database,
+            "number = ?1 AND number < (SELECT max(number) FROM checkpoints)",
+            cut.checkpoints + 1,
+        )? && !whole.meets(times)
         {
             cut.checkpoints = number;
         }

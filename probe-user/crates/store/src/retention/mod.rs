@@ -100,7 +100,8 @@ impl Retention {
     pub fn forecast(&self, store: &Store, now: Timestamp) -> Result<Option<Duration>, Error> {
         let query = "SELECT max(coalesce(deleted_ns, 0), (SELECT stored_ns FROM steps ORDER BY number LIMIT 1)),
                          trace_bytes FROM service";
-        let Some((Some(first), traces)) = store.database.row::<(Option<i64>, i64)>(query, [])? else {
+        let Some((Some(first), traces)) = store.database.row::<(Option<i64>, i64)>(query, [])?
+        else {
             return Ok(None);
         };
         let kept = Duration::from_nanos((nanoseconds(now) - first).max(0) as u64);
@@ -139,10 +140,12 @@ impl Sweep<'_> {
     /// When the first of the oldest rows was stored, and the time up to which one round covers
     /// every table. `None` if there are no rows.
     fn next_round(&self) -> Result<Option<(i64, i64)>, Error> {
-        let loose = LOOSE_TABLES.map(|it| (format!("FROM {it} WHERE rowid > ?1 ORDER BY rowid LIMIT ?2"), 0));
+        let loose = LOOSE_TABLES
+            .map(|it| (format!("FROM {it} WHERE rowid > ?1 ORDER BY rowid LIMIT ?2"), 0));
         let mut spans = Vec::new();
         for (rows, after) in loose.into_iter().chain([(Sweep::NEXT.to_owned(), self.passed)]) {
-            let query = format!("SELECT min(stored_ns), max(stored_ns) FROM (SELECT stored_ns {rows})");
+            let query =
+                format!("SELECT min(stored_ns), max(stored_ns) FROM (SELECT stored_ns {rows})");
             let found: Option<(Option<i64>, Option<i64>)> =
                 self.batch.transaction.row(&query, [after, ROUND])?;
             spans.extend(found.and_then(|(first, last)| first.zip(last)));

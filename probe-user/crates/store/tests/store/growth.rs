@@ -53,7 +53,7 @@ fn a_pathway_goes_whole_by_its_last_step_with_what_only_it_has() {
     let edge = Edge { from: Id(2), to: Id(4), evidence: Evidence::Continues };
     batch
         .add_step(step(4), &links(Id(10), &[Id(20)], &[edge]))
-        .and_then(|()| batch.commit())
+        .and_then(|_| batch.commit())
         .unwrap();
     assert_eq!(store.pathway(Id(10), Content::All).unwrap().edges, []);
     retention.sweep(&mut store, end + HOUR * 2, HOUR).unwrap();
