@@ -56,6 +56,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The config was refused, and the old one is in force. Run `pathprobe config check`."
+      - alert: PathprobeRetentionShort
+        expr: pathprobe_retention_forecast_seconds < pathprobe_retention_required_seconds
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "At this rate the size limit will delete pathways before their time. Raise retention.size."
       - alert: PathprobeExportFailing
         expr: rate(pathprobe_otlp_retries_total[5m]) > 0 or sum without (result) (rate(pathprobe_otlp_spans_total{result!="accepted"}[5m])) > 0
         for: 15m

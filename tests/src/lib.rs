@@ -5,6 +5,7 @@
 
 mod capture_file;
 mod cgroup;
+mod claims;
 mod injected;
 mod link;
 mod program;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 pub use capture_file::CaptureFile;
 pub use cgroup::Cgroup;
+pub use claims::{CLAIM_INTERVAL, CLAIMS_CONFIG};
 pub use injected::{Injected, Trial, inject};
 pub use link::{FAR, FAR_V6, Link, NEAR_INTERFACE, Way};
 pub use program::{Finished, Program, wait_until};

@@ -169,3 +169,16 @@ tests:
           - exp_labels: {instance: a, severity: warning, type: pipeline}
             exp_annotations:
               summary: "Under 90% of a pipeline's runs end without an error. See `pathprobe cert --since 1h`."
+  - interval: 1m
+    input_series:
+      - {series: 'pathprobe_retention_forecast_seconds{instance="a"}', values: '20000000x4 9000000x30'}
+      - {series: 'pathprobe_retention_required_seconds{instance="a"}', values: '15811200x35'}
+      - {series: 'pathprobe_retention_forecast_seconds{instance="b"}', values: '86400x35'}
+    alert_rule_test:
+      - {alertname: PathprobeRetentionShort, eval_time: 5m}
+      - alertname: PathprobeRetentionShort
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: "At this rate the size limit will delete pathways before their time. Raise retention.size."

@@ -123,7 +123,7 @@ pub fn node() -> Result<()> {
     let (directory, manifest) =
         (tools().join("node"), fs::read_to_string(workload("package.json"))?);
     once(&directory, &manifest, || {
-        say(format!("installing the Node SDKs in {}", directory.display()));
+        say(format!("installing the Node SDKs, Playwright and tsc in {}", directory.display()));
         fs::create_dir(&directory)?;
         fs::write(directory.join("package.json"), &manifest)?;
         Command::new("npm")

@@ -19,6 +19,7 @@ use crate::{
 };
 
 const PROGRAMS: &setup::Programs = &[
+    ("chromium", "chromium"),
     ("curl", "curl"),
     ("g++", "g++"),
     ("javac", "default-jdk-headless"),
@@ -199,26 +200,28 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 pub fn lint() -> Result<()> {
-    say("running rustfmt, clippy and ruff");
+    say("running rustfmt, clippy, ruff and tsc");
     cargo().args(["fmt", "--all", "--check"]).run()?;
     cargo().args(["fmt", "--check", "--manifest-path", "probe-ebpf/Cargo.toml"]).run()?;
     ebpf::run(&ebpf::Options { check: true })?;
     // pip keeps one core busy at most.
-    let python = thread::spawn(setup::python);
+    let python = thread::spawn(|| setup::python().and_then(|()| setup::node()));
     let clippy = cargo()
         .args(["clippy", "--locked", "--workspace", "--all-targets", "--all-features"])
         .args(["--", "-Dwarnings"])
         // Nothing is linked, so naming any file spares the build of libFuzzer.
         .env("CUSTOM_LIBFUZZER_PATH", root().join("fuzz/Cargo.toml"))
         .run();
-    python.join().ok().context("the installation of ruff panicked")?.and(clippy)?;
+    python.join().ok().context("the installation of ruff and tsc panicked")?.and(clippy)?;
     let ruff = || {
         let mut command = Command::new(tools().join("venv/bin/ruff"));
         command.current_dir(root());
         command
     };
     ruff().arg("check").run()?;
-    ruff().args(["format", "--check"]).run()
+    ruff().args(["format", "--check"]).run()?;
+    let mut tsc = Command::new(tools().join("node/node_modules/.bin/tsc"));
+    tsc.arg("--project").arg(root().join("probe-user/crates/serve/web")).run()
 }
 
 fn cargo_test() -> Command {

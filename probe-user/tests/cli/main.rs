@@ -1,6 +1,8 @@
 //! The command line, as far as it goes without root.
 
+mod api;
 mod cert;
+mod evidence;
 mod outside_data;
 mod pathways;
 mod server;
@@ -156,6 +158,9 @@ fn captured_text_cannot_act_on_the_terminal() {
         "status --all",
         "cert",
         "export",
+        "export --format html",
+        "verify",
+        "verify --json",
     ] {
         let (code, stdout, stderr) = run(home.path(), &format!("{line} --store s"));
         assert!(code == 0 && stdout.contains("owned"), "{line}: {stdout}{stderr}");

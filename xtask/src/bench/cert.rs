@@ -82,7 +82,7 @@ pub fn run() -> Result<bool> {
     ))
 }
 
-fn pathprobe(directory: &Path, line: &str) -> Command {
+pub fn pathprobe(directory: &Path, line: &str) -> Command {
     let mut command = Command::new(built("pathprobe"));
     command.current_dir(directory).args(line.split(' '));
     command

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod cert;
+mod evidence;
 mod footprint;
 mod scaling;
 mod statistics;
@@ -53,6 +54,8 @@ enum Part {
     Cert,
     /// CERT's figures against scipy and ONNX Runtime, and its intervals and alarms in simulation
     Statistics,
+    /// The API, `verify` and exports on a store of a million steps
+    Evidence,
     /// The memory and CPU time of a service with nothing to do
     Idle,
     /// The service's memory and descriptors, with 10,000 streams and process churn
@@ -61,7 +64,7 @@ enum Part {
 
 pub fn run(options: &Options) -> Result<()> {
     let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
-    let needs_root = |part: &Part| ![Part::Cert, Part::Statistics].contains(part);
+    let needs_root = |part: &Part| ![Part::Cert, Part::Statistics, Part::Evidence].contains(part);
     if !options.as_root {
         setup::build()?;
     }
@@ -75,6 +78,7 @@ pub fn run(options: &Options) -> Result<()> {
             Part::Idle => footprint::idle(),
             Part::Soak => footprint::soak(options.minutes),
             Part::Cert => cert::run(),
+            Part::Evidence => evidence::run(),
             Part::Statistics => statistics::run(),
         };
         // A sandbox is its thread's.

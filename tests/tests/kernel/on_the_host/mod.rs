@@ -2,6 +2,7 @@
 
 mod a2a;
 mod agents;
+mod evidence;
 mod import;
 mod mcp;
 mod providers;

@@ -1,4 +1,4 @@
-//! The JSON API, as docs/api.md has it. It is a public interface: add to it, and rename nothing.
+//! The JSON API, as docs/web.md has it. It is a public interface: add to it, and rename nothing.
 
 mod figures;
 mod pathways;

@@ -6,10 +6,10 @@ use pathprobe_store::{Feed, Retention, Swept};
 
 use crate::*;
 
-const HOUR: Duration = Duration::from_secs(3600);
+pub const HOUR: Duration = Duration::from_secs(3600);
 
 /// Stores a call whose request has a message that all share, and returns the time just after.
-fn add(store: &mut Store, number: u64, pathway: u64, text: &str) -> Timestamp {
+pub fn add(store: &mut Store, number: u64, pathway: u64, text: &str) -> Timestamp {
     let input =
         vec![Message::new("system", "shared"), Message::new("user", format!("{number} {text}"))];
     let (output_text, response_id) = (Some(format!("answer {number}")), Some(format!("r{number}")));

@@ -1,5 +1,6 @@
 //! What is written comes back, once, and without its secrets.
 
+mod chain;
 mod growth;
 
 use std::{fs, path::Path};
