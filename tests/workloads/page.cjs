@@ -41,7 +41,7 @@ async function findsAndReads(page) {
 
   await page.keyboard.press("2");
   await page.getByRole("button", { name: "intake to assessor: handoff" }).focus();
-  await sees(page, "that step's output is in its input");
+  await sees(page, "the earlier step's output is in the later one's input");
   await page.keyboard.press("3");
   await page.getByText(HOSTILE, { exact: true }).waitFor();
   await isInert(page);

@@ -110,7 +110,7 @@ fn lists_and_messages_are_paged_and_searched() {
         (4, &json!(3), &json!("tool"))
     );
     assert_eq!(served.get(&format!("pathways/{id}/verification"))["state"], "verified");
-    assert_eq!(served.get("coverage")["runs"][0]["record"]["status"]["steps"], 48);
+    assert_eq!(served.get("coverage")["runs"][0]["record"]["steps"], 48);
 
     for (path, status, cause) in [
         ("pathways?limit=501", 400, "from 1 to 500"),

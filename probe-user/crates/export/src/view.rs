@@ -104,6 +104,8 @@ impl<'a> View<'a> {
             let (&from, &to) = numbers.get(&edge.from).zip(numbers.get(&edge.to))?;
             Some(Link { from, to, evidence: edge.evidence, meaning: edge.evidence.in_words() })
         });
+        let mut edges: Vec<Link> = edges.collect();
+        edges.sort_by_key(|edge| (edge.to, edge.from));
         let findings = analysis.findings.iter().map(|finding| Found {
             step: numbers[&finding.step],
             kind: finding.kind,
@@ -126,7 +128,7 @@ impl<'a> View<'a> {
             open: pathway.is_open,
             explanation: Explanation::new(pathway, analysis).paragraphs(),
             steps: steps.collect(),
-            edges: edges.collect(),
+            edges,
             findings: findings.collect(),
             cascades: &analysis.cascades,
             critical_path: path,

@@ -89,14 +89,14 @@ impl Evidence {
 
     pub fn in_words(self) -> &'static str {
         match self {
-            Evidence::Continues => "the request goes on from that request and its answer",
-            Evidence::ToolCall => "it is what the model's tool call asked for",
-            Evidence::ToolResult => "the tool's result comes back in the request",
-            Evidence::Handoff => "that step's output is in its input",
+            Evidence::Continues => "the later request goes on from the earlier one and its answer",
+            Evidence::ToolCall => "the later step is what the model's tool call asked for",
+            Evidence::ToolResult => "the tool's result comes back in the later request",
+            Evidence::Handoff => "the earlier step's output is in the later one's input",
             Evidence::SameTask => "both were given one distinctive input, close in time",
-            Evidence::Retry => "it is the same request again, after a failure",
-            Evidence::ServedBy => "it is the server's view of the same exchange",
-            Evidence::Nested => "it was taken in the course of that step",
+            Evidence::Retry => "the same request was sent again, after a failure",
+            Evidence::ServedBy => "they are the client's and the server's views of one exchange",
+            Evidence::Nested => "the inner step was taken in the course of the outer one",
             Evidence::Traceparent => "both requests had the same W3C trace id",
         }
     }

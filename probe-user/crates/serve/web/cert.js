@@ -54,7 +54,7 @@ function trend(windows, pick) {
     if (subject?.mean == null || since === null) return [];
     return [{ since, at: Date.parse(since), mean: subject.mean, n: subject.n, range: subject.intervals.mean ?? [subject.mean, subject.mean] }];
   });
-  if (points.length < 2) return h("p", "faint", "A trend needs scored runs at two different times.");
+  if (points.length < 2) return h("p", "faint", "A trend needs scored runs in at least two windows of time.");
   const [first, last] = [points[0], points[points.length - 1]];
   /** @param {number} at */
   const x = (at) => 36 + (594 * (at - first.at)) / (last.at - first.at);
@@ -115,12 +115,12 @@ function chain(report, name, subject) {
 function figures({ report, steps_limit: limit }) {
   if (report.runs === 0) return [notice("There is no model call to work from", "Record some agents, or choose a longer time.")];
   const chains = Object.entries(report.pipelines).sort(([, a], [, b]) => b.n - a.n);
-  const source = report.scorer === "stored" ? "by the scores that were sent to the API" : "by wire success, which speaks of reliability and not of quality; POST scores to /api/v1/scores for that";
+  const source = report.scorer === "stored" ? "from those that were sent to the API" : "from wire success, which speaks of reliability and not of quality; POST scores to /api/v1/scores for that";
   const agents = Object.entries(report.agents).map(([name, subject]) =>
     h("tr", "", h("td", "text", name), h("td", "figure", subject.n), ["mean", "latency_ms", "tokens", "coverage"].map((key) => h("td", "figure", figure(subject, key)))),
   );
   return [
-    h("p", "faint", `${count(report.runs - report.unscored_runs, "run")} of ${report.runs} scored ${source}.`, limit !== null && ` Only the latest ${count(limit, "step")} count here.`),
+    h("p", "faint", `${report.runs - report.unscored_runs} of ${count(report.runs, "run")} have a score, ${source}.`, limit !== null && ` Only the latest ${count(limit, "step")} count here.`),
     chains.length === 0 && notice("There is no chain", "In no run does one agent's answer go to another."),
     ...chains.slice(0, MAX_CHAINS).map(([name, subject]) => chain(report, name, subject)),
     chains.length > MAX_CHAINS && h("p", "faint", `And ${count(chains.length - MAX_CHAINS, "rarer chain")}.`),
@@ -146,7 +146,7 @@ export async function cert(route) {
     "form",
     "filters",
     h("h1", "", "Does coordination pay?"),
-    choice("Scores", "scorer", route.query, [["", "the best there are"], ["stored", "sent to the API"], ["wire", "wire success"]]),
+    choice("Scores", "scorer", route.query, [["", "automatic"], ["stored", "sent to the API"], ["wire", "wire success"]]),
     choice("Runs", "since", route.query, AGES),
   );
   form.oninput = () => {

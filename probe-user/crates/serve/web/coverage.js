@@ -6,7 +6,7 @@ import { count, date, spaced, time } from "./words.js";
 
 /** @param {Coverage["runs"][number]} entry */
 function card({ run, record, problems }) {
-  const { steps, incomplete_steps: incomplete, connections, unreadable_connections: unreadable } = record.status;
+  const { steps, incomplete_steps: incomplete, connections, unreadable_connections: unreadable } = record;
   const state = problems.length ? h("span", "badge unknown", "missed something") : h("span", "badge ok", "nothing missed");
   const { bundle, ended } = record;
   return h(

@@ -56,8 +56,9 @@ function arrange({ steps, edges }) {
 function course({ from, to }, isMutual) {
   const down = to.level - from.level;
   if (Math.abs(down) === 1) {
-    const shift = isMutual ? -50 * down : 0;
-    const [x1, y1, x2, y2] = [from.x + shift, from.y + (down * HEIGHT) / 2, to.x + shift, to.y - (down * HEIGHT) / 2];
+    const [shift, lean] = [isMutual ? -45 * down : 0, Math.max(-70, Math.min(70, (to.x - from.x) * 0.45))];
+    const [x1, x2] = [from.x + shift + lean, to.x + shift - lean];
+    const [y1, y2] = [from.y + (down * HEIGHT) / 2, to.y - (down * HEIGHT) / 2];
     const [x, y] = [(x1 + x2) / 2, (y1 + y2) / 2];
     return { points: [x1, y1, x1, y, x2, y, x2, y2], x, y: y + (isMutual ? 12 * down : 0) };
   }

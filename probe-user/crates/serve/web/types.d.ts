@@ -148,7 +148,10 @@ interface Run {
   started: string;
   ended: string | null;
   bundle?: { signer: string; signer_checked: boolean } | null;
-  status: { steps: number; incomplete_steps: number; connections: number; unreadable_connections: number };
+  steps: number;
+  incomplete_steps: number;
+  connections: number;
+  unreadable_connections: number;
 }
 
 interface Coverage {

@@ -106,6 +106,7 @@ function legend({ critical_path: path }) {
   return h(
     "p",
     "legend",
+    h("span", "", "Shares of each step's time:"),
     Object.keys(path.wait_ms).map((name) => item(`wait-${name}`, name)),
     item("on-path", "critical path"),
     item("ticks", "tokens"),

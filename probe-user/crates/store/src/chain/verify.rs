@@ -141,7 +141,7 @@ impl Walk<'_> {
             }
             let mut tree = Tree::default();
             for expected in checkpoint.first..=last {
-                match self.next()? {
+                match self.next(expected)? {
                     Some((number, leaf)) if number == expected => tree.push(1, leaf),
                     Some((number, _)) if number < expected => {
                         return Err(Fault::new(format!(
@@ -182,7 +182,7 @@ impl Walk<'_> {
 
     fn unsigned_part(&mut self) -> Result<(), Error> {
         let mut expected = self.findings.latest.as_ref().map_or(0, |it| it.checkpoint.last()) + 1;
-        while let Some((number, _)) = self.next()? {
+        while let Some((number, _)) = self.next(expected)? {
             if number != expected {
                 let first = number.min(expected);
                 return Err(
@@ -205,12 +205,16 @@ impl Walk<'_> {
         self.first_absent = self.first_absent.or((count > 0).then_some(first));
     }
 
-    /// Checks the next entry against its own digest, and returns its number and its leaf.
-    fn next(&mut self) -> Result<Option<(i64, Digest)>, Error> {
+    /// Checks the next entry against its own digest, if it is the one expected, and returns its number
+    /// and its leaf.
+    fn next(&mut self, expected: i64) -> Result<Option<(i64, Digest)>, Error> {
         let Some(row) = self.entries.next()? else { return Ok(None) };
         let (number, times) = (get(row, 0)?, Times::of(get(row, 5)?, get(row, 6)?));
         let digest: Digest = get(row, 8)?;
         let found = Some((number, leaf(number, times, &digest)));
+        if number != expected {
+            return Ok(found);
+        }
         if (number as u64).is_multiple_of(STRIDE) {
             (self.progress)(number as u64);
         }

@@ -77,7 +77,7 @@ fn a_reader_without_root_takes_a_decision_off_the_host_and_verifies_it() -> Resu
         .map(|it| &it["settings"]["retention_bytes"])
         .collect();
     assert_eq!(sizes, [10u64 << 30, 20 << 30]);
-    assert!(range["runs"]["1"]["status"]["libraries"].to_string().contains("libssl"));
+    assert!(range["runs"]["1"]["libraries"].to_string().contains("libssl"));
     assert!(
         second_opinions(&sandbox, "desk/range desk/one")?
             .iter()
