@@ -75,7 +75,8 @@ impl Location {
 
     /// Runs `work` on the store, which must be there, opened for writing.
     pub fn change<T>(&self, work: impl FnOnce(Store) -> Result<T, Error>) -> Result<T> {
-        Ok(self.as_owner(|| Store::change(&self.directory).and_then(work))?)
+        Ok(self
+            .as_owner(|| Store::change(&self.directory).inspect(warn_of_lost_key).and_then(work))?)
     }
 
     /// What a hinted command needs at its end to find this store.
@@ -92,6 +93,14 @@ impl Location {
     /// Runs `work` with the owner's access to files, on this thread only.
     pub fn as_owner<T>(&self, work: impl FnOnce() -> T) -> T {
         acting_as(self.owner, work)
+    }
+}
+
+pub fn warn_of_lost_key(store: &Store) {
+    if store.has_lost_key() {
+        tracing::warn!(
+            "the store's signing key is missing, so a new one will sign, which the old cannot vouch for"
+        );
     }
 }
 

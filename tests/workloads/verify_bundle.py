@@ -91,6 +91,12 @@ def nanoseconds(date: str) -> int:
     return int(datetime.fromisoformat(seconds + "Z").timestamp()) * 10**9 + int(f"{decimals:0<9}")
 
 
+def meets(times: list[int] | None, since: int | None, until: int | None) -> bool:
+    if times is None:
+        return False
+    return (since is None or times[1] >= since) and (until is None or times[0] < until)
+
+
 def refuse_constant(name: str) -> NoReturn:
     raise Fault(f"{name} is not JSON")
 
@@ -156,6 +162,10 @@ class Verifier:
     untallied: set[str] = field(default_factory=set)
     run_kinds: dict[int, set[str]] = field(default_factory=dict)
     outages: set[int] = field(default_factory=set)
+    notices: list[tuple[Json, dict[int, list[int]]]] = field(default_factory=list)  # those absent
+    step_times: list[int] = field(default_factory=list)
+    whole_from: str | None = None
+    signer: Json | None = None
     steps: int = 0
     erased_steps: int = 0
 
@@ -180,10 +190,7 @@ class Verifier:
             }
 
     def meets(self, times: list[int] | None) -> bool:
-        if times is None or self.range is None:
-            return False
-        since, until = self.range["since"], self.range["until"]
-        return (since is None or times[1] >= since) and (until is None or times[0] < until)
+        return self.range is not None and meets(times, **self.range)
 
     def on_key(self, line: Json, raw: bytes) -> None:
         require(self.checkpoint is None, "a key follows a checkpoint")
@@ -222,6 +229,8 @@ class Verifier:
         require(body["first"] >= before["first"] + before["count"], "two checkpoints overlap")
         if body["number"] == before["number"] + 1:
             require(body["previous"] == self.checkpoint_hash, "`previous` does not fit")
+        self.signer = signer
+        self.notices.append((body, dict(body["notices"])))
         self.checkpoint, self.checkpoint_hash, self.tree = body, sha256(text), Tree()
 
     def close_checkpoint(self) -> None:
@@ -275,7 +284,12 @@ class Verifier:
             self.count(entry)
         if entry["run"] is not None:
             self.run_kinds.setdefault(entry["run"], set()).add(kind)
-        if kind == "step":
+        self.notices[-1][1].pop(number, None)
+        if kind == "cut":
+            self.whole_from = body["whole_from"]
+        elif kind == "step":
+            times = self.step_times + entry["times"]
+            self.step_times = [min(times), max(times)]
             self.steps += 1
             self.erased_steps += "erasure" in entry
         elif kind == "outage":
@@ -341,6 +355,21 @@ class Verifier:
         self.counts[pathway] = count + 1
         self.untallied.add(pathway)
 
+    def has_all_notices(self) -> bool:
+        if not self.step_times:
+            return True
+        since, until = self.step_times[0], self.step_times[1] + 1
+        if self.whole_from is not None:
+            since = max(since, nanoseconds(self.whole_from))
+        covered = 0
+        for body, absent in self.notices:
+            n = body["number"]
+            shown = not any(meets(times, since, until) for times in absent.values())
+            passed = not meets(body["notice_reach"], since, until)
+            if (covered == n - 1 and shown) or (covered >= n & (n - 1) and passed):
+                covered = n
+        return since >= until or covered == self.notices[-1][0]["number"]
+
     def on_end(self, line: Json, _: bytes) -> None:
         require(line["sha256"] == self.hasher.hexdigest(), "the lines do not give the last hash")
         self.close_checkpoint()
@@ -353,6 +382,8 @@ class Verifier:
             require({"run", "anchor"} <= kinds, f"run {run} lacks its `run` entry or its anchor")
         require(self.outages.issuperset(last["lasting"]), "a lasting outage is missing")
         require(self.range is None or self.covered == last["number"], "the range is not covered")
+        require(self.has_all_notices(), "a notice of the steps' time may be missing")
+        require(self.signer is self.keys[-1], "the last key did not sign the last checkpoint")
         self.report = {
             "verified": True,
             "sha256": line["sha256"],

@@ -6,7 +6,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args};
 use jiff::Timestamp;
 use pathprobe_capture::Invoker;
@@ -20,6 +20,8 @@ use crate::{
     location::{Location, user_name},
     terminal::{self, count},
 };
+
+const MAX_LISTED: usize = 50;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true).args(["ids", "key", "before"])))]
@@ -77,9 +79,15 @@ pub fn run(
     let purged = location.change(Store::purge);
     let printed =
         if options.format.json { terminal::json(out, &erased) } else { describe(out, &erased) };
-    purged.context("the content is erased from every view, but the files may still have it; run `pathprobe erase` on the pathways' ids again")?;
+    purged.context("the content is erased from every view, but the store's files may have it until this command is run again")?;
+    if let Some(key) = options.key.as_ref().filter(|_| pathways.is_empty()) {
+        bail!(
+            "no pathway has the key {key:?}, or none has any more; `pathprobe list --text` searches the messages"
+        );
+    }
     // An erasure by age is routine, and holds are meant to outlast it.
-    let is_whole = erased.held.is_empty() || options.before.is_some();
+    let is_whole =
+        (erased.held.is_empty() && erased.held_log_lines == 0) || options.before.is_some();
     if is_whole { Ok(printed.map(|()| ExitCode::SUCCESS)?) } else { Ok(ExitCode::FAILURE) }
 }
 
@@ -97,12 +105,7 @@ impl Options {
         };
         let mut filter = Filter::default();
         filter.set("key", key).map_err(WrongCall::error)?;
-        let ids = filter.latest(store, None, usize::MAX, |pathway, _| pathway.id)?;
-        ensure!(
-            !ids.is_empty(),
-            "no pathway has the key {key:?}; `pathprobe list --text` searches the messages"
-        );
-        Ok(ids)
+        Ok(filter.latest(store, None, usize::MAX, |pathway, _| pathway.id)?)
     }
 }
 
@@ -111,6 +114,17 @@ fn describe(out: &mut impl Write, erased: &Erased) -> io::Result<()> {
         [(erased.pathways, "pathway"), (erased.steps, "step"), (erased.log_lines, "log line")]
             .map(|(n, noun)| count(n, noun));
     writeln!(out, "Erased the content of {pathways}: {steps} and {lines}.")?;
+    erased.ids.iter().take(MAX_LISTED).try_for_each(|id| writeln!(out, "  {id}"))?;
+    if erased.ids.len() > MAX_LISTED {
+        writeln!(out, "  and {} more", erased.ids.len() - MAX_LISTED)?;
+    }
+    if erased.held_log_lines > 0 {
+        let lines = count(erased.held_log_lines, "log line");
+        writeln!(
+            out,
+            "NOT erased: {lines} from within a minute of what a legal hold covers. Erase by id once it is released."
+        )?;
+    }
     for (id, hold) in &erased.held {
         writeln!(out, "Pathway {id} was NOT erased: legal hold {hold} covers it.")?;
     }

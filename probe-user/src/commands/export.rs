@@ -112,7 +112,11 @@ impl Options {
 fn signed(location: &Location) -> Result<Store> {
     let (mut store, began) = (location.open()?, Instant::now());
     let (signed, wanted) = store.signed_entries()?;
-    if signed < wanted && location.change(|mut store| store.sign_now()).is_err() {
+    let cannot_sign = || {
+        location.as_owner(|| store.has_lost_key())
+            || location.change(|mut store| store.sign_now()).is_err()
+    };
+    if signed < wanted && cannot_sign() {
         tell("waiting for the recording to sign its latest entries");
     }
     while store.signed_entries()?.0 < wanted && began.elapsed() < PATIENCE {

@@ -12,7 +12,7 @@ use pathprobe_store::{Scrubber, Store};
 
 use crate::{
     config::Config,
-    location::Location,
+    location::{Location, warn_of_lost_key},
     pipeline::Destination,
     terminal::{count, tell},
 };
@@ -32,7 +32,8 @@ pub fn begin(
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let system = uname()?;
     Ok(Destination {
-        store: location.as_owner(|| Store::create(&location.directory))?,
+        store: location
+            .as_owner(|| Store::create(&location.directory).inspect(warn_of_lost_key))?,
         location: location.clone(),
         run: Run {
             host: system.nodename().to_string_lossy().into_owned(),

@@ -34,7 +34,7 @@ use super::{
 use crate::{
     commands::runs,
     config::{Config, Endpoints},
-    location::Location,
+    location::{Location, warn_of_lost_key},
     pipeline::{Pipeline, Upkeep},
 };
 
@@ -111,6 +111,7 @@ impl Worker {
             .share_with(readers)
             .context("cannot let the group read the store; the service's user must be in it")?;
         std::env::set_current_dir(&directory)?;
+        warn_of_lost_key(&store);
         let logbook = Logbook::new(&store)?;
         let batch = store.batch(0)?;
         if let Some(time) = batch.note_gap(

@@ -299,7 +299,15 @@ fn a_rotated_key_is_vouched_for_and_a_lost_one_is_not() {
             .collect::<Vec<_>>()
     };
     save("old", "key show");
+    let early = ok(&home, "export --format bundle");
     save("new", "key rotate");
+    // The old key must not pass for the new.
+    let later = ok(&home, "export --format bundle");
+    let mut lines: Vec<&str> = early.split_inclusive('\n').collect();
+    lines.insert(2, later.split_inclusive('\n').nth(2).unwrap());
+    assert!(
+        fault(&resealed(lines.concat().as_bytes())).unwrap().contains("last key has signed none")
+    );
     add_capture(&home, CaptureFile::claims(1..2));
     save("b", "export --format bundle");
     for line in ["verify --key old", "verify --key new", "verify b --key old", "verify b --key new"]

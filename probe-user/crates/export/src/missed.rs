@@ -101,7 +101,7 @@ pub fn library_state(library: &Library) -> Result<String, String> {
     }
 }
 
-pub fn provenance(Provenance { sha256, signer, signer_checked }: &Provenance) -> String {
+pub fn provenance(Provenance { sha256, signer, signer_checked, .. }: &Provenance) -> String {
     let checked = if *signer_checked { "checked" } else { "not checked" };
     format!("the bundle {sha256}, whose signer {signer} was {checked}")
 }

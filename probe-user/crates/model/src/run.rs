@@ -26,6 +26,8 @@ pub struct Run {
 /// The bundle that a run was imported from. It verified then.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
+    /// The run's number there.
+    pub run: u64,
     pub sha256: String,
     pub signer: String,
     pub signer_checked: bool,

@@ -55,7 +55,11 @@ pub fn signatures(found: &Verified) -> Facts {
     if found.confirmed_checkpoints > 0 {
         facts.push((
             "confirmed",
-            format!("{} as kept outside", count(found.confirmed_checkpoints, "checkpoint")),
+            format!(
+                "{} of {} are as kept outside",
+                found.confirmed_checkpoints,
+                count(found.checkpoints, "checkpoint")
+            ),
         ));
     }
     facts
@@ -69,10 +73,9 @@ pub fn contents(found: &Verified) -> Facts {
     if found.sha256.is_some() {
         facts.push((
             "complete",
-            found.range.map_or("each pathway is; others were not asked for".to_owned(), |range| {
+            found.range.map_or("each pathway's steps, and the gaps and outages of its time; log lines are not proved so".to_owned(), |range| {
                 let since = range.since.map_or("the store's beginning".to_owned(), date);
-                let until =
-                    range.until.into_iter().chain(found.as_of).min().map(date).unwrap_or_default();
+                let until = range.until.map(date).unwrap_or_default();
                 format!("nothing that was stored is left out, from {since} to {until}")
             }),
         ));

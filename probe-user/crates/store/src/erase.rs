@@ -38,10 +38,13 @@ pub struct Erasure<'a> {
 #[derive(Default, Serialize)]
 pub struct Erased {
     pub pathways: u64,
+    pub ids: Vec<Id>,
     pub steps: u64,
     pub log_lines: u64,
     /// The pathways that were left as they are, each with the hold that covers it.
     pub held: BTreeMap<Id, i64>,
+    /// Log lines that were left, as they are of the same minute as something held.
+    pub held_log_lines: u64,
     /// Other pathways that still have some of the same messages or results.
     pub shared_with: BTreeSet<Id>,
     /// Whether others still have its instructions, its tools' definitions or its agents' names.
@@ -99,9 +102,10 @@ impl Store {
                 }
                 let lines = reader.afresh(|reader| reader.every_line_of(&root))?;
                 let steps = batch.erase_steps(&root, erasure.by, cause, &mut touched)?;
-                erased.log_lines += batch.erase_lines(lines, &held, erasure.by, cause)?;
+                batch.erase_lines(lines, &held, (erasure.by, cause), &mut erased)?;
                 erased.pathways += u64::from(steps > 0);
                 erased.steps += steps;
+                erased.ids.push(id);
             }
             batch.commit_signed()?;
             left.peek().inspect(|_| std::thread::sleep(TURNS[1]));
@@ -117,7 +121,7 @@ impl Store {
             let Some(&(last,)) = lines.last() else { break };
             let (lines, held) =
                 (lines.into_iter().map(|it| it.0).collect(), Held::now(&batch.transaction)?);
-            erased.log_lines += batch.erase_lines(lines, &held, erasure.by, cause)?;
+            batch.erase_lines(lines, &held, (erasure.by, cause), &mut erased)?;
             batch.commit_signed()?;
             after = last;
         }
@@ -199,19 +203,20 @@ impl Batch<'_> {
         &self,
         lines: Vec<i64>,
         held: &Held,
-        by: &str,
-        cause: &str,
-    ) -> Result<u64, Error> {
+        (by, cause): (&str, &str),
+        erased: &mut Erased,
+    ) -> Result<(), Error> {
         let query = "SELECT entry, said, stored_ns FROM logs CROSS JOIN entries ON number = entry
                      WHERE entry IN (SELECT value FROM json_each(?)) AND said IS NOT NULL";
         let mut lines: Vec<(i64, i64, i64)> =
             self.transaction.rows(query, [serde_json::to_string(&lines)?])?;
-        lines.retain(|&(.., stored)| !held.is_near(stored));
+        erased.held_log_lines += lines.extract_if(.., |line| held.is_near(line.2)).count() as u64;
         self.mark_erased(Kind::Log, lines.iter().map(|line| line.0).collect(), by, cause)?;
         lines.iter().try_for_each(|line| {
             messages::release(&self.transaction, [None, None, None, Some(line.1)])
         })?;
-        Ok(lines.len() as u64)
+        erased.log_lines += lines.len() as u64;
+        Ok(())
     }
 
     /// Appends an erasure of steps or of log lines, and clears their references to content.

@@ -14,11 +14,12 @@ use std::{
 
 use rusqlite::Connection;
 
-use crate::{BUSY_TIMEOUT, Error, FILE, Query, Store};
+use crate::{Batch, Error, FILE, Query, Store};
 
 /// The pages that are wiped while a recording waits.
 const PAGES_AT_ONCE: usize = 16_384;
 const PAUSE: Duration = Duration::from_millis(110);
+const PATIENCE: Duration = Duration::from_secs(10);
 /// SQLite uses nothing in the page at this offset.
 const LOCK_BYTE: u64 = 1 << 30;
 /// What the pointer map says of a b-tree's root page, and of its other pages.
@@ -40,28 +41,30 @@ pub fn wipe(mut store: Store) -> Result<(), Error> {
         if !is_mapped {
             store.database.execute_batch("PRAGMA auto_vacuum = incremental; VACUUM")?;
         }
-        store.batch(0).and_then(|_writers_wait| empty_log(&helper.database))?;
+        with_empty_log(&mut store, &helper, |_| Ok(()))?;
         let mut found = Vec::new();
         for page in 3..=pages.file.metadata()?.len() / size {
             // Another process may be writing it, or cutting the file. This only picks the pages to look at again.
             found.extend(pages.remnant(page).is_ok_and(|found| found.is_some()).then_some(page));
         }
         for some in found.chunks(PAGES_AT_ONCE) {
-            let batch = store.batch(0)?;
-            empty_log(&helper.database)?;
-            let last = pages.file.metadata()?.len() / size;
-            for &page in some.iter().filter(|&&page| page <= last) {
-                if let Some(unused) = pages.remnant(page)? {
-                    let zeros = vec![0; (unused.end - unused.start) as usize];
-                    pages.file.write_all_at(&zeros, unused.start)?;
+            with_empty_log(&mut store, &helper, |batch| {
+                let last = pages.file.metadata()?.len() / size;
+                for &page in some.iter().filter(|&&page| page <= last) {
+                    if let Some(unused) = pages.remnant(page)? {
+                        let zeros = vec![0; (unused.end - unused.start) as usize];
+                        pages.file.write_all_at(&zeros, unused.start)?;
+                    }
                 }
-            }
-            pages.file.sync_data()?;
-            // Any commit makes the other connections drop the pages that they have cached.
-            batch.commit_signed()?;
+                pages.file.sync_data()?;
+                // Any commit makes the other connections drop the pages that they have cached.
+                batch.commit_signed()
+            })?;
             thread::sleep(PAUSE);
         }
-        checkpoint(&store.database, "TRUNCATE")
+        // This keeps writers out while it waits for readers.
+        store.database.busy_timeout(PAUSE)?;
+        patiently(|| checkpoint(&store.database, "TRUNCATE"))
     };
     let wiped = wipe_all();
     // Closing the file drops this process's locks on it, so the connections go first.
@@ -69,26 +72,37 @@ pub fn wipe(mut store: Store) -> Result<(), Error> {
     wiped
 }
 
-fn empty_log(database: &Connection) -> Result<(), Error> {
-    checkpoint(database, "PASSIVE")
+/// Runs `work` while nobody else writes, and the file has all that is in the log.
+fn with_empty_log(
+    store: &mut Store,
+    helper: &Store,
+    work: impl Fn(Batch) -> Result<(), Error>,
+) -> Result<(), Error> {
+    patiently(|| {
+        let batch = store.batch(0)?;
+        Ok(checkpoint(&helper.database, "PASSIVE")? && work(batch).map(|()| true)?)
+    })
 }
 
-/// Returns once the file has all that is in the log.
-fn checkpoint(database: &Connection, mode: &str) -> Result<(), Error> {
+/// Returns whether the file now has all that is in the log. A reader can stand in the way.
+fn checkpoint(database: &Connection, mode: &str) -> Result<bool, Error> {
+    let done: Option<(bool, i64, i64)> =
+        database.row(&format!("PRAGMA wal_checkpoint({mode})"), [])?;
+    Ok(done.is_some_and(|(is_busy, frames, moved)| !is_busy && frames == moved))
+}
+
+/// A recording goes on between the attempts.
+fn patiently(mut attempt: impl FnMut() -> Result<bool, Error>) -> Result<(), Error> {
     let began = Instant::now();
-    while began.elapsed() < BUSY_TIMEOUT / 3 {
-        let done: Option<(bool, i64, i64)> =
-            database.row(&format!("PRAGMA wal_checkpoint({mode})"), [])?;
-        if done.is_some_and(|(is_busy, frames, moved)| !is_busy && frames == moved) {
-            return Ok(());
+    while !attempt()? {
+        if began.elapsed() > PATIENCE {
+            return Err(Error::Refused(
+                "another program has been reading the store all the while; end it".to_owned(),
+            ));
         }
-        thread::sleep(Duration::from_millis(10));
+        thread::sleep(PAUSE);
     }
-    Err(Error::Refused(
-        "the content is erased, but a reader has the store open, so its files still hold the text; \
-         end that program, and run this again"
-            .to_owned(),
-    ))
+    Ok(())
 }
 
 impl Pages {

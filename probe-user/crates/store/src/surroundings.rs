@@ -7,8 +7,10 @@ use rusqlite::params;
 
 use crate::{
     Batch, Error, Query, Store,
-    chain::{Head, Kind, content_digest},
+    chain::{Head, Kind, Times, content_digest},
     messages::{self, Stored},
+    nanoseconds,
+    read::anchor,
 };
 
 /// A line may be written this long before a pathway's first request, or be read this long after
@@ -29,7 +31,11 @@ impl Batch<'_> {
     pub(crate) fn add_log_facts(&self, line: &LogLine, text: Option<Stored>) -> Result<i64, Error> {
         let pid = line.pid.filter(|_| !line.fault.is_some_and(|fault| fault.is_host_wide()));
         let content = content_digest([None, None, None, text.map(|text| text.digest)]);
-        let head = Head { run: Some(self.run), content: Some(content), ..Head::of(Kind::Log) };
+        let at = nanoseconds(
+            anchor(&self.transaction, self.run, line.time.0 as i64)?.wall_time(line.time),
+        );
+        let (run, times) = (Some(self.run), Some(Times(at, at)));
+        let head = Head { run, times, content: Some(content), ..Head::of(Kind::Log) };
         let (body, said) = (serde_json::to_string(line)?, text.map(|text| text.id));
         let (entry, time) = (self.append(head, &body)?, line.time.0 as i64);
         let values = params![entry, self.run, time, pid, line.fault.is_none(), said, content, body];

@@ -185,8 +185,15 @@ impl Batch<'_> {
 
     /// It makes a checkpoint first, if one is due.
     pub fn commit(self) -> Result<(), Error> {
-        self.seal()?;
-        Ok(self.transaction.commit()?)
+        let has_signed = self.seal()?;
+        self.transaction.commit()?;
+        // A checkpoint leaves the host. If a power cut undid it, the next of that number would look
+        // like a rewrite. SQLite holds no lock on this file, so closing it drops none.
+        if has_signed {
+            let log = std::fs::File::open(self.directory.join(format!("{}-wal", crate::FILE)));
+            let _ = log.and_then(|log| log.sync_data());
+        }
+        Ok(())
     }
 
     pub fn commit_signed(self) -> Result<(), Error> {

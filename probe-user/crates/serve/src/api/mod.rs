@@ -38,6 +38,9 @@ pub fn router() -> Router<Served> {
         .route("/scores", post(figures::add_scores))
         .route("/coverage", get(figures::coverage))
         .route("/state", get(figures::state))
+        .method_not_allowed_fallback(async || {
+            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "the route takes another method")
+        })
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "the API has no such route"))
 }
 

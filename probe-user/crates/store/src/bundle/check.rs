@@ -9,11 +9,15 @@ use std::{
 use pathprobe_model::Id;
 use rustc_hash::FxHashMap;
 
-use super::{Choice, Entry, FORMAT, Line, is_bundle};
+use super::{
+    Choice, Entry, FORMAT, Line,
+    cover::{Covered, Notices},
+    is_bundle,
+};
 use crate::{
-    Error, Store,
+    Content, Error, Range, Store,
     chain::{
-        Checkpoint, Digest, Fault, Findings, Hasher, KeyRecord, Kind, Signed, Tree, Trust,
+        Checkpoint, Digest, Fault, Findings, Hasher, KeyRecord, Kind, Signed, Times, Tree, Trust,
         Verified, content_digest, entry_digest, leaf, sha256,
     },
 };
@@ -28,8 +32,8 @@ pub struct Checker<'a> {
     /// The entries so far under the latest checkpoint, and whether any of them was hidden.
     tree: Tree,
     has_hidden: bool,
-    /// For a range: no entry up to this checkpoint has been left out.
-    covered: i64,
+    covered: Covered,
+    notices: Notices,
     /// Each message and turn, and whether anything has referred to it.
     messages: FxHashMap<Digest, bool>,
     turns: FxHashMap<Digest, bool>,
@@ -46,7 +50,8 @@ impl<'a> Checker<'a> {
             lines: 0,
             tree: Tree::default(),
             has_hidden: false,
-            covered: 0,
+            covered: Covered::default(),
+            notices: Notices::default(),
             messages: FxHashMap::default(),
             turns: FxHashMap::default(),
             runs: Default::default(),
@@ -133,9 +138,9 @@ impl<'a> Checker<'a> {
             }
             Line::Checkpoint { signature, body } => {
                 self.end_block()?;
-                self.findings.add_checkpoint(
-                    Signed::parse(body.get().to_owned(), signature).map_err(malformed)?,
-                )?;
+                let signed = Signed::parse(body.get().to_owned(), signature).map_err(malformed)?;
+                self.notices.add_checkpoint(&signed.checkpoint);
+                self.findings.add_checkpoint(signed)?;
             }
             Line::Message { digest, salt, body } => {
                 if sha256(&[&salt.0, body.get().as_bytes()]) != digest {
@@ -196,7 +201,12 @@ impl<'a> Checker<'a> {
             return Err(Fault::new(format!("{} was altered", head.in_words(number))));
         }
         self.refer(entry.parts.unwrap_or_default())?;
-        self.runs[usize::from(head.kind == Kind::Anchor)].extend(head.run);
+        self.runs[0].extend(head.run);
+        self.runs[1].extend(head.run.filter(|_| head.kind == Kind::Anchor));
+        self.notices.add_entry(number);
+        if head.kind == Kind::Step {
+            self.notices.steps = Times::around(self.notices.steps, head.times);
+        }
         self.tree.push(1, leaf(number, head.times, &entry.digest));
         self.findings.add_entry(number, &head, body, entry.erasure)
     }
@@ -237,11 +247,7 @@ impl<'a> Checker<'a> {
         }
         let Some(range) = self.findings.found.range else { return Ok(()) };
         let is_shown = !range.meets(times) || (tree.leaves > 0 && !has_hidden);
-        if (number - 1 == self.covered && is_shown)
-            || (Checkpoint::before_reach(number) <= self.covered && !range.meets(reach))
-        {
-            self.covered = number;
-        }
+        self.covered.add(number, is_shown, range.meets(reach));
         Ok(())
     }
 
@@ -264,11 +270,18 @@ impl<'a> Checker<'a> {
         {
             return Err(Fault::new(format!("the outage of entry {entry} was left out")));
         }
-        if found.range.is_some() && self.covered != latest.number {
+        if found.range.is_some() && self.covered.0 != latest.number {
             return Err(Fault::new(format!(
                 "entries after checkpoint {} may be of the range, and were left out",
-                self.covered
+                self.covered.0
             )));
+        }
+        let whole_from = found.retention.as_ref().and_then(|cut| cut.whole_from);
+        let span = self.notices.steps.and_then(|steps| Range::of_steps(steps, whole_from));
+        if span.is_some_and(|span| self.notices.cover(span).0 != latest.number) {
+            return Err(Fault::new(
+                "a gap, an outage or a config change of its pathways' time may have been left out",
+            ));
         }
         self.findings.check_erasures()
     }
@@ -318,10 +331,13 @@ impl Store {
             let what = checking.1.map(|fault| fault.to_string()).unwrap_or_default();
             return Err(Fault::new(what.split_once(": ").unwrap_or_default().1).into());
         };
-        Ok(Verified {
-            unsigned_entries: written.unsigned_pathways,
-            sha256: None,
-            ..checker.finish()?
-        })
+        let found = checker.finish()?;
+        let shown = self.pathway(id, Content::Outputs)?.steps.len() as u64;
+        if written.unsigned_pathways == 0 && shown != found.steps {
+            let what =
+                format!("the store shows {shown} of its steps, and {} were signed", found.steps);
+            return Err(Fault::new(what).into());
+        }
+        Ok(Verified { unsigned_entries: written.unsigned_pathways, sha256: None, ..found })
     }
 }

@@ -5,7 +5,7 @@ use rusqlite::params;
 
 use crate::{
     Content, Error, Query, Range, Store,
-    chain::{Checkpoint, IS_NOTE, Kind, Signed, Times, last_note},
+    chain::{Checkpoint, IS_NOTE, IS_NOTICE, Kind, Signed, Times, last_note},
     holds::times_of,
     read::parse_id,
     retention::Cut,
@@ -61,21 +61,42 @@ impl<'a> Choice<'a> {
                 )));
             }
         }
-        let mut number = choice.latest.number;
-        while number > 0 {
-            let checkpoint = Signed::numbered(database, number)?.checkpoint;
-            choice.add_block(number, range.meets(checkpoint.times))?;
-            if range.meets(checkpoint.times) {
-                choice.add_meeting(range, &checkpoint)?;
-            }
-            number = if range.meets(checkpoint.reach) {
-                number - 1
-            } else {
-                Checkpoint::before_reach(number)
-            };
+        if let Some(since) = range.since.filter(|&since| since > choice.latest.time) {
+            return Err(Error::Refused(format!(
+                "the range begins at {since}, after the last checkpoint at {}, so nothing can be proved of it yet",
+                choice.latest.time
+            )));
         }
+        choice.walk(
+            range,
+            |it| it.reach,
+            |checkpoint| {
+                let is_open = range.meets(checkpoint.times);
+                choice.add_block(checkpoint.number, is_open)?;
+                if is_open { choice.add_meeting(range, checkpoint) } else { Ok(()) }
+            },
+        )?;
         choice.range = Some(range);
         Ok(choice)
+    }
+
+    /// Goes back through the checkpoints, and passes over those whose reach does not meet `range`.
+    fn walk(
+        &self,
+        range: Range,
+        reach: fn(&Checkpoint) -> Option<Times>,
+        visit: impl Fn(&Checkpoint) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut number = self.latest.number;
+        while number > 0 {
+            let checkpoint = Signed::numbered(&self.store.database, number)?.checkpoint;
+            visit(&checkpoint)?;
+            number = match range.meets(reach(&checkpoint)) {
+                true => number - 1,
+                false => Checkpoint::before_reach(number),
+            };
+        }
+        Ok(())
     }
 
     fn add_meeting(&self, range: Range, checkpoint: &Checkpoint) -> Result<(), Error> {
@@ -111,10 +132,15 @@ impl<'a> Choice<'a> {
         }
         let Times(from, to) = bounds.unwrap_or(Times(0, -1));
         self.add_entries(
-            &format!("SELECT number FROM entries WHERE {IS_NOTE} AND kind IN ('gap', 'config', 'outage_end')
-                          AND from_ns <= ?3 AND to_ns >= ?2"),
+            &format!("SELECT number FROM entries WHERE {IS_NOTE} AND {IS_NOTICE} AND from_ns <= ?3 AND to_ns >= ?2"),
             params![signed, from, to],
         )?;
+        let cut = last_note::<Cut>(database, Kind::Cut, None, signed)?;
+        if let Some(span) =
+            bounds.and_then(|it| Range::of_steps(it, cut.and_then(|cut| cut.body.whole_from)))
+        {
+            self.walk(span, |it| it.notice_reach, |it| self.add_block(it.number, false))?;
+        }
         let start = self.range.and_then(|range| range.since).map_or(from, crate::nanoseconds);
         self.add_entries(
             &format!("SELECT max(number) AS number FROM entries WHERE {IS_NOTE} AND kind = 'config' AND to_ns < ?2"),
@@ -149,7 +175,12 @@ impl<'a> Choice<'a> {
         let (database, signed) = (&self.store.database, self.latest.last());
         let own =
             "SELECT number FROM pathways JOIN entries ON pathway = pathways.id WHERE root = ?2";
-        let bounds = format!("SELECT min(number) <= ?1, max(number) > ?1 FROM ({own})");
+        let aliases =
+            "SELECT aliases.entry AS number FROM pathways JOIN steps ON pathway = pathways.id
+                       JOIN aliases ON name = body ->> 'agent' WHERE root = ?2";
+        let bounds = format!(
+            "SELECT (SELECT min(number) FROM ({own})) <= ?1, max(number) > ?1 FROM ({own} UNION ALL {aliases})"
+        );
         let (is_begun, has_more): (Option<bool>, Option<bool>) =
             database.row(&bounds, params![signed, root])?.unwrap_or_default();
         self.unsigned += u64::from(has_more == Some(true));
@@ -160,11 +191,7 @@ impl<'a> Choice<'a> {
         self.add_entries(own, params![signed, root])?;
         let (_, context) = self.store.pathway_and_context(parse_id(root)?, Content::Outputs)?;
         context.into_iter().try_for_each(|entry| self.add_entry(entry))?;
-        self.add_entries(
-            "SELECT aliases.entry AS number FROM pathways JOIN steps ON pathway = pathways.id
-             JOIN aliases ON name = body ->> 'agent' WHERE root = ?2",
-            params![signed, root],
-        )
+        self.add_entries(aliases, params![signed, root])
     }
 
     fn add_last(&self, kind: Kind, run: Option<i64>) -> Result<(), Error> {

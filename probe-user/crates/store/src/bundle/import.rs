@@ -4,13 +4,14 @@
 use std::io::BufRead;
 
 use pathprobe_model::{Anchor, BootTime, Id, Links, LogLine, Message, Outage, Provenance, Run};
+use rusqlite::params;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 use super::{Checker, Entry, Line};
 use crate::{
     Batch, Error, Query, Store, Trust, Verified,
-    chain::{Digest, Fault, Kind, Merge},
+    chain::{Digest, Fault, Kind, Merge, Signer},
     messages::{self, Parts, Stored},
     read::whole_step,
     timestamp,
@@ -18,6 +19,10 @@ use crate::{
 
 struct Importer<'a> {
     batch: Batch<'a>,
+    /// The first entry that this import makes.
+    first: i64,
+    /// The fingerprints of the bundle's keys.
+    signers: Vec<String>,
     /// The bundle's runs, messages and turns, as they are here.
     runs: FxHashMap<i64, i64>,
     messages: FxHashMap<Digest, Stored>,
@@ -46,8 +51,11 @@ impl Store {
         bundle: impl BufRead,
         trust: &Trust,
     ) -> Result<(Verified, u64), Error> {
+        let (outages, batch) = (self.outages()?, self.batch(0)?);
         let mut importer = Importer {
-            batch: self.batch(0)?,
+            first: batch.next_entry()?,
+            batch,
+            signers: Vec::new(),
             runs: FxHashMap::default(),
             messages: FxHashMap::default(),
             turns: FxHashMap::default(),
@@ -64,7 +72,7 @@ impl Store {
         })?;
         let new_steps = importer.new_steps;
         if new_steps > 0 || verified.steps == 0 {
-            importer.finish(&verified)?;
+            importer.finish(&verified, &outages)?;
         }
         Ok((verified, new_steps))
     }
@@ -74,6 +82,9 @@ impl Importer<'_> {
     fn add(&mut self, line: &Line) -> Result<(), Error> {
         let database = &self.batch.transaction;
         match line {
+            Line::Key { body, .. } => {
+                self.signers.push(serde_json::from_str::<Signer>(body.get())?.key.to_string())
+            }
             Line::Message { digest, body, .. } => {
                 self.messages.insert(*digest, messages::put_body(database, body.get())?);
             }
@@ -92,7 +103,7 @@ impl Importer<'_> {
     fn add_entry(&mut self, entry: &Entry) -> Result<(), Error> {
         if let Some(run) = entry.run {
             let known = self.runs.get(&run).copied();
-            self.batch.run = known.map_or_else(|| self.batch.reserve_run(), Ok)?;
+            self.batch.run = known.map_or_else(|| self.run_here(run), Ok)?;
             self.runs.insert(run, self.batch.run);
         }
         let (batch, body) = (&self.batch, entry.body.get());
@@ -110,6 +121,7 @@ impl Importer<'_> {
                 batch.add_links(&Links { merged: vec![merged], ..links })
             }
             Kind::Finding => batch.raise(&serde_json::from_str(body)?),
+            Kind::Log if self.has_line(&serde_json::from_str(body)?, body)? => Ok(()),
             Kind::Log => {
                 said.map(|text| messages::get::<String>(&batch.transaction, text.id))
                     .transpose()?;
@@ -130,6 +142,27 @@ impl Importer<'_> {
         }
     }
 
+    /// An earlier bundle of the same signer may have brought part of the run.
+    fn run_here(&self, number: i64) -> Result<i64, Error> {
+        let query = "SELECT id FROM runs WHERE body ->> '$.bundle.run' = ?
+                         AND body ->> '$.bundle.signer' IN (SELECT value FROM json_each(?))";
+        let known = self
+            .batch
+            .transaction
+            .number(query, params![number, serde_json::to_string(&self.signers)?])?;
+        known.map_or_else(|| self.batch.reserve_run(), Ok)
+    }
+
+    /// A line that is here already may have been erased since, and must not come back.
+    fn has_line(&self, line: &LogLine, body: &str) -> Result<bool, Error> {
+        let query = "SELECT 1 FROM logs WHERE run = ? AND time_ns = ? AND body = ? AND entry < ?";
+        Ok(self
+            .batch
+            .transaction
+            .number(query, params![self.batch.run, line.time.0 as i64, body, self.first])?
+            .is_some())
+    }
+
     fn add_step(&mut self, entry: &Entry, pathway: Id, parts: Parts) -> Result<(), Error> {
         let (database, body) = (&self.batch.transaction, entry.body.get());
         let whole = whole_step(database, body, parts[3].map(|said| said.id))?;
@@ -148,7 +181,7 @@ impl Importer<'_> {
         Ok(())
     }
 
-    fn finish(mut self, verified: &Verified) -> Result<(), Error> {
+    fn finish(mut self, verified: &Verified, known: &[Outage]) -> Result<(), Error> {
         // Those of steps that were here already.
         for turn in self.turns.values() {
             messages::release(&self.batch.transaction, [Some(turn.id), None, None, None])?;
@@ -159,7 +192,8 @@ impl Importer<'_> {
         for (kind, entries) in [Kind::Step, Kind::Log].into_iter().zip(self.erased) {
             self.batch.mark_erased(kind, entries, "", "import")?;
         }
-        let bundle = Provenance {
+        let bundle = |run| Provenance {
+            run,
             sha256: verified.sha256.clone().unwrap_or_default(),
             signer: verified.signers.last().cloned().unwrap_or_default(),
             signer_checked: verified.signer_checked,
@@ -167,13 +201,15 @@ impl Importer<'_> {
         for (number, run) in &verified.runs {
             let Some(&own) = self.runs.get(number) else { continue };
             self.batch.run = own;
-            let (ended, bundle) = (run.ended.or(verified.as_of), Some(bundle.clone()));
+            let (ended, bundle) = (run.ended.or(verified.as_of), Some(bundle(*number as u64)));
             self.batch.update_run(&Run { boot_id: None, ended, bundle, ..run.clone() })?;
         }
         for outage in &verified.outages {
             let detail = format!("on the bundle's host: {}", outage.detail);
-            let end = outage.end.or(verified.as_of);
-            self.batch.add_outage(&Outage { end, detail, ..outage.clone() })?;
+            if !known.iter().any(|it| (it.start, &it.detail) == (outage.start, &detail)) {
+                let end = outage.end.or(verified.as_of);
+                self.batch.add_outage(&Outage { end, detail, ..outage.clone() })?;
+            }
         }
         self.batch.commit_signed()
     }

@@ -3,6 +3,7 @@
 
 mod check;
 mod choose;
+mod cover;
 mod import;
 mod write;
 

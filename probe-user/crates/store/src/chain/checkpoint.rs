@@ -36,6 +36,10 @@ pub struct Checkpoint {
     pub times: Option<Times>,
     /// The same for all after [`Checkpoint::before_reach`], so that a proof can pass over them.
     pub reach: Option<Times>,
+    /// Its gaps, outages and config changes, so that none can be left out of a pathway's bundle.
+    pub notices: Vec<(i64, Times)>,
+    /// As `reach`, for those alone.
+    pub notice_reach: Option<Times>,
     /// The entries that began the outages that last.
     pub lasting: Vec<i64>,
 }
@@ -70,6 +74,12 @@ impl Range {
             self.since.is_none_or(|since| since.as_nanosecond() <= to.into())
                 && self.until.is_none_or(|until| until.as_nanosecond() > from.into())
         })
+    }
+
+    /// The time of some steps, as far as retention has left the store whole.
+    pub(crate) fn of_steps(Times(from, to): Times, whole_from: Option<Timestamp>) -> Option<Range> {
+        let [since, until] = [from, to.saturating_add(1)].map(|it| crate::timestamp(it).ok());
+        Some(Range { since: since.max(whole_from), until }).filter(|it| it.since < it.until)
     }
 }
 

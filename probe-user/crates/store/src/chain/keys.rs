@@ -232,6 +232,12 @@ impl Store {
         Ok(KeyRecord::all(&self.database)?.into_iter().map(|record| record.signer).collect())
     }
 
+    /// Whether the next checkpoint would be signed by a new key, as the file of the last is gone.
+    pub fn has_lost_key(&self) -> bool {
+        let current = self.signers().ok().and_then(|mut signers| signers.pop());
+        current.is_some_and(|it| matches!(PrivateKey::read(&self.directory, it.key), Ok(None)))
+    }
+
     /// Makes a checkpoint without waiting for the next that is due.
     pub fn sign_now(&mut self) -> Result<(), Error> {
         self.batch(0)?.commit_signed()

@@ -106,6 +106,8 @@ pub const TABLES: [Table; 6] = [
 
 /// The entries that belong to no pathway and hold their own body. It lets a query use their index.
 pub const IS_NOTE: &str = "pathway IS NULL AND body IS NOT NULL";
+/// The notes that say how well a time was recorded.
+pub const IS_NOTICE: &str = "kind IN ('gap', 'config', 'outage', 'outage_end')";
 
 impl Kind {
     const NAMES: [(Kind, &str); 18] = [

@@ -200,13 +200,18 @@ impl<'a> Findings<'a> {
 
     pub fn finish(mut self) -> Result<Verified, Fault> {
         self.check_erasures()?;
+        // Or else a retired key could sign in the name of its successor.
+        if self.last_signer + 1 < self.keys.0.len() {
+            return Err(Fault::new("its last key has signed none of its checkpoints"));
+        }
         self.check_signer()?;
         if !self.trust.marks.is_empty() && self.found.confirmed_checkpoints == 0 {
+            let last = self.latest.as_ref().map_or(0, |it| it.checkpoint.number);
             return Err(Fault::new(match self.last_outside() {
-                None => "the checkpoints that were kept outside are all another store's",
-                Some(_) => {
-                    "none of the checkpoints that were kept outside is here, so nothing confirms it"
-                }
+                None => "the checkpoints that were kept outside are all another store's".to_owned(),
+                Some(_) => format!(
+                    "nothing was found altered, but none of its checkpoints is among those that were kept outside, so nothing confirms it; give its last, number {last}"
+                ),
             }));
         }
         let (keys, found) = (&self.keys.0, &mut self.found);
@@ -216,6 +221,9 @@ impl<'a> Findings<'a> {
         found.lost_keys = keys.iter().skip(1).filter(|record| record.handover.is_none()).count();
         found.last_checkpoint = self.latest.as_ref().map(|it| it.mark().to_string());
         found.as_of = self.latest.as_ref().map(|it| it.checkpoint.time);
+        if let Some(range) = &mut found.range {
+            range.until = range.until.into_iter().chain(found.as_of).min();
+        }
         for (_, closed) in self.tallies.pathways() {
             found.pathways += 1;
             found.open_pathways += u64::from(closed != Some(true));

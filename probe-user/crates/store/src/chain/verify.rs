@@ -31,12 +31,15 @@ impl Store {
         if !format::CURRENT.is_shape_of(&self.database)? {
             return Err(Fault::new("the store's tables or indexes were altered").into());
         }
-        // Content stands by itself, so it is checked on a second core, and in a later snapshot.
+        // Content and indexes stand by themselves, so they are checked beside it, in later snapshots.
         let directory = &self.directory;
         let (chain, content) = thread::scope(|threads| {
             let content = threads.spawn(|| check_content(&Store::open(directory)?.database));
+            let indexes = threads.spawn(|| check_b_trees(&Store::open(directory)?.database));
             let chain = self.check_chain(trust, progress);
-            (chain, content.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            let [content, indexes] =
+                [content, indexes].map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            (chain, content.and(indexes))
         });
         chain.and_then(|found| content.map(|()| found)).map_err(|error| match error {
             Error::Damaged(what) => Fault::new(what).into(),
@@ -247,6 +250,19 @@ impl Walk<'_> {
         self.findings.add_entry(number, &head, body, erasure)?;
         Ok(found)
     }
+}
+
+/// Readers find a pathway's parts through indexes, which could be made to leave one out.
+fn check_b_trees(database: &Connection) -> Result<(), Error> {
+    database.pragma_update(None, "mmap_size", i64::MAX)?;
+    for table in ["pathways", "steps", "edges", "logs", "anchors", "aliases"] {
+        let found: Option<(String,)> =
+            database.row(&format!("PRAGMA integrity_check({table})"), [])?;
+        if let Some((what,)) = found.filter(|(what,)| what != "ok") {
+            return Err(Fault::new(format!("an index of the {table} was altered: {what}")).into());
+        }
+    }
+    Ok(())
 }
 
 fn added_to(table: &Table) -> Fault {

@@ -1,12 +1,32 @@
 //! Whatever is done to the store's file behind its back, `verify` names it. Retention is no such thing.
 
-use pathprobe_model::{Outage, OutageKind};
-use pathprobe_store::{Checker, Choice, Hold, Range, Retention, Trust, Verified};
+use pathprobe_model::{LogLine, Outage, OutageKind};
+use pathprobe_store::{Checker, Choice, Erasure, Hold, Range, Retention, Trust, Verified};
 
 use crate::{
     growth::{HOUR, add},
     *,
 };
+
+const HIDE_IN_INDEX: &str = "DROP INDEX steps_by_pathway;
+    CREATE INDEX steps_by_pathway ON steps (pathway) WHERE number != 3;
+    PRAGMA writable_schema = on;
+    UPDATE sqlite_schema SET sql = 'CREATE INDEX steps_by_pathway ON steps (pathway)' WHERE name = 'steps_by_pathway'";
+
+fn bundle_of_one(directory: &Path, id: Id) -> String {
+    let (store, mut bundle) = (Store::open(directory).unwrap(), Vec::new());
+    let choice = Choice::new(&store).unwrap();
+    choice.add(id).and_then(|()| choice.write(&mut bundle, &|_| {})).unwrap();
+    String::from_utf8(bundle).unwrap()
+}
+
+fn add_line(store: &mut Store, second: u64, text: &str) {
+    let (time, text) = (anchor(second, 0).boot, Some(text.to_owned()));
+    let line =
+        LogLine { time, source: "kernel".to_owned(), pid: None, priority: None, fault: None, text };
+    let batch = store.batch(1).unwrap();
+    batch.add_log(line).and_then(|()| batch.commit_signed()).unwrap();
+}
 
 fn verify(directory: &Path) -> Result<Verified, Error> {
     Store::open(directory)?.verify(&Trust::default(), &|_| {})
@@ -63,6 +83,7 @@ fn each_change_to_the_file_is_named() {
             "checkpoint 2 was altered",
         ),
         ("DELETE FROM keys", "not signed by this store's key"),
+        (HIDE_IN_INDEX, "an index of the steps was altered"),
         ("DROP INDEX steps_by_pathway", "tables or indexes were altered"),
     ] {
         let directory = tempfile::tempdir().unwrap();
@@ -151,4 +172,72 @@ fn the_size_limit_is_foreseen_before_it_deletes_anything() {
         .unwrap()
         .unwrap();
     assert!((7 * HOUR..11 * HOUR).contains(&reach), "{reach:?}");
+}
+
+#[test]
+fn an_outage_of_a_pathways_time_cannot_be_left_out_of_its_bundle() {
+    let directory = tempfile::tempdir().unwrap();
+    let (mut store, at) =
+        (begin(directory.path()).0, |second| Timestamp::from_second(second).unwrap());
+    for number in 1..=20 {
+        add(&mut store, number, number, "text");
+        store.sign_now().unwrap();
+        if number == 12 {
+            let batch = store.batch(0).unwrap();
+            let outage = Outage {
+                kind: OutageKind::Killed,
+                start: at(10_004),
+                end: Some(at(10_006)),
+                detail: String::new(),
+            };
+            batch.add_outage(&outage).and_then(|()| batch.commit()).unwrap();
+        }
+    }
+    let check = |bundle: &str| Checker::new(&Trust::default()).check(bundle.as_bytes());
+    assert_eq!(check(&bundle_of_one(directory.path(), Id(9))).unwrap().outages, []);
+    let bundle = bundle_of_one(directory.path(), Id(5));
+    assert_eq!(check(&bundle).unwrap().outages.len(), 1);
+
+    // With its checkpoint or without, the rest is sound. This fault is found before the last hash's.
+    let blocks: Vec<&str> = bundle.split("{\"checkpoint\"").collect();
+    let place = blocks.iter().position(|block| block.contains("outage_end")).unwrap();
+    for kept in [&[blocks[place].split_inclusive('\n').next().unwrap()][..], &[]] {
+        let forged =
+            [&blocks[..place], kept, &blocks[place + 1..]].concat().join("{\"checkpoint\"");
+        assert!(check(&forged).unwrap_err().to_string().contains("may have been left out"));
+    }
+}
+
+#[test]
+fn an_erased_line_stays_erased_through_another_import_and_a_held_one_is_reported() {
+    let [host, desk] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let mut store = begin(host.path()).0;
+    let batch = store.batch(1).unwrap();
+    for (second, pathway) in [(1, 10), (9, 20)] {
+        batch.add_step(step(second), &links(Id(pathway), &[], &[])).unwrap();
+    }
+    batch.commit().unwrap();
+    add_line(&mut store, 1, "Okonkwo");
+    add_line(&mut store, 9, "other");
+    let (reader, mut both) = (Store::open(host.path()).unwrap(), Vec::new());
+    Choice::of_range(&reader, Range::default()).unwrap().write(&mut both, &|_| {}).unwrap();
+
+    let (mut other, trust) = (Store::create(desk.path()).unwrap(), Trust::default());
+    let erasure = Erasure { pathways: &[Id(10)], before: None, by: "" };
+    other.import(bundle_of_one(host.path(), Id(10)).as_bytes(), &trust).unwrap();
+    assert_eq!(other.erase(&erasure, &|| {}).unwrap().log_lines, 1);
+    assert_eq!(other.import(&both[..], &trust).unwrap().1, 1);
+    assert_eq!(other.pathway(Id(20), Content::All).unwrap().logs[0].text.as_deref(), Some("other"));
+    other.purge().unwrap();
+    let bytes = fs::read(desk.path().join("pathprobe.db")).unwrap();
+    assert!(!String::from_utf8_lossy(&bytes).contains("Okonkwo"));
+    assert_eq!(verify(desk.path()).unwrap().runs.len(), 1);
+
+    let (reason, by, time) = (String::new(), String::new(), Timestamp::now());
+    let range = Some(Range { since: Some(time), until: None });
+    store
+        .place_hold(&Hold { reason, by, time, pathways: Vec::new(), keys: Vec::new(), range })
+        .unwrap();
+    let erased = store.erase(&erasure, &|| {}).unwrap();
+    assert_eq!((erased.steps, erased.log_lines, erased.held_log_lines), (1, 0, 1));
 }
