@@ -9,7 +9,7 @@ use aya_ebpf::{
         BPF_TCP_FIN_WAIT2, BPF_TCP_LAST_ACK, BPF_TCP_LISTEN, BPF_TCP_SYN_RECV, BPF_TCP_SYN_SENT,
     },
     macros::{btf_tracepoint, kprobe, kretprobe, map},
-    maps::LruHashMap,
+    maps::{LruHashMap, PerCpuArray},
     programs::{BtfTracePointContext, ProbeContext, RetProbeContext},
 };
 use aya_log_ebpf::warn;
@@ -27,6 +27,9 @@ use crate::{
 #[map]
 static RETRANSMITTING: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1024, 0);
 
+#[map]
+static IN_TCP_STATE: PerCpuArray<u32> = PerCpuArray::with_max_entries(1, 0);
+
 const MILLISECOND: u64 = 1_000_000;
 /// Shorter waits are added to the socket's total, but get no record of their own.
 const MIN_UNREAD_INTERVAL: u64 = MILLISECOND / 2;
@@ -34,31 +37,49 @@ const MIN_UNREAD_INTERVAL: u64 = MILLISECOND / 2;
 /// `inet_sock_set_state(const struct sock *sk, int oldstate, int newstate)`
 #[btf_tracepoint(function = "inet_sock_set_state")]
 fn tcp_state(ctx: BtfTracePointContext) -> i32 {
-    metered(probe::SOCKETS, || {
-        let sock = Object(ctx.arg(0));
-        let (old, new): (u32, u32) = (ctx.arg(1), ctx.arg(2));
-        #[expect(clippy::collapsible_match, reason = "a guard should have no effects")]
-        match new {
-            BPF_TCP_LISTEN if scope::holds_current_task() && kernel::is_tcp(sock) => {
-                socket::mark_listener(sock, scope::current_pid());
-            }
-            BPF_TCP_SYN_SENT if scope::holds_current_task() && kernel::is_tcp(sock) => {
-                if is_wanted(sock, role::CLIENT) && connecting(sock).is_none() {
-                    warn!(&ctx, "no room to follow a socket of pid {}", scope::current_pid());
-                }
-            }
-            BPF_TCP_SYN_SENT if rules::is_undecided() && scope::encloses_current_task() => {
-                ring::count(counter::UNDECIDED, 1);
-            }
-            BPF_TCP_ESTABLISHED => _ = established(sock, old),
-            BPF_TCP_FIN_WAIT1 => _ = closing(sock, direction::OUT),
-            BPF_TCP_CLOSE_WAIT => _ = closing(sock, direction::IN),
-            BPF_TCP_LAST_ACK => report_if_tracked(sock, cause::FINISHED),
-            BPF_TCP_CLOSE => _ = closed(sock, old),
-            _ => {}
-        }
-    });
+    let Some(is_running) = IN_TCP_STATE.get_ptr_mut(0) else { return 0 };
+    // SAFETY: the entry is this CPU's, and only this program writes it.
+    unsafe { is_running.write_volatile(1) };
+    metered(probe::SOCKETS, || change_state(&ctx));
+    // SAFETY: as above.
+    unsafe { is_running.write_volatile(0) };
     0
+}
+
+/// The kernel skips a program that is running on its CPU already, as when a softirq has interrupted
+/// it. This one then takes its place.
+#[btf_tracepoint(function = "inet_sock_set_state")]
+fn tcp_state_nested(ctx: BtfTracePointContext) -> i32 {
+    if IN_TCP_STATE.get(0) == Some(&1) {
+        change_state(&ctx);
+    }
+    0
+}
+
+#[inline(always)]
+fn change_state(ctx: &BtfTracePointContext) {
+    let sock = Object(ctx.arg(0));
+    let (old, new): (u32, u32) = (ctx.arg(1), ctx.arg(2));
+    #[expect(clippy::collapsible_match, reason = "a guard should have no effects")]
+    match new {
+        BPF_TCP_LISTEN if scope::holds_current_task() && kernel::is_tcp(sock) => {
+            socket::mark_listener(sock, scope::current_pid());
+        }
+        BPF_TCP_SYN_SENT if scope::holds_current_task() && kernel::is_tcp(sock) => {
+            if is_wanted(sock, role::CLIENT) && connecting(sock).is_none() {
+                warn!(ctx, "no room to follow a socket of pid {}", scope::current_pid());
+            }
+        }
+        BPF_TCP_SYN_SENT if rules::is_undecided() && scope::encloses_current_task() => {
+            ring::count(counter::UNDECIDED, 1);
+        }
+        BPF_TCP_ESTABLISHED => _ = established(sock, old),
+        BPF_TCP_FIN_WAIT1 => _ = closing(sock, direction::OUT),
+        BPF_TCP_CLOSE_WAIT => _ = closing(sock, direction::IN),
+        BPF_TCP_LAST_ACK => report_if_tracked(sock, cause::FINISHED),
+        BPF_TCP_CLOSE => _ = closed(sock, old),
+        _ => {}
+    }
 }
 
 #[inline(always)]
@@ -129,12 +150,23 @@ fn closed(sock: Object, old_state: u32) -> Option<()> {
 /// state, so the entry is kept until here.
 #[btf_tracepoint(function = "tcp_destroy_sock")]
 fn tcp_destroyed(ctx: BtfTracePointContext) -> i32 {
-    metered(probe::SOCKETS, || {
-        if let Some(cookie @ 1..) = Object(ctx.arg(0)).read::<u64>(Field::SockCookie) {
-            let _ = SOCKETS.remove(cookie);
-        }
-    });
+    metered(probe::SOCKETS, || destroyed(&ctx));
     0
+}
+
+/// As [`tcp_state_nested`]. Doing this twice does no harm.
+#[btf_tracepoint(function = "tcp_destroy_sock")]
+fn tcp_destroyed_nested(ctx: BtfTracePointContext) -> i32 {
+    destroyed(&ctx);
+    0
+}
+
+#[inline(always)]
+fn destroyed(ctx: &BtfTracePointContext) {
+    if let Some(cookie @ 1..) = Object(ctx.arg(0)).read::<u64>(Field::SockCookie) {
+        socket::by_cookie(cookie).inspect(|socket| tc::forget(socket));
+        let _ = SOCKETS.remove(cookie);
+    }
 }
 
 /// A snapshot of a socket that may still be connecting, and so got its port after we first saw it.

@@ -180,9 +180,10 @@ impl Config {
 
     pub fn capture(&self) -> pathprobe_capture::Options {
         let ring =
-            self.share_of_memory(8).map_or(DEFAULT_RING, |bytes| GIB.min(1 << bytes.ilog2()));
+            self.share_of_memory(16).map_or(DEFAULT_RING, |bytes| GIB.min(1 << bytes.ilog2()));
         pathprobe_capture::Options {
             ring_bytes: self.limits.ring.map_or(ring, |RingSize(bytes)| bytes) as u32,
+            connections: self.decode_limits().connections,
             rules: self.rules(),
             service_pid: None,
             detached: Vec::new(),
@@ -238,7 +239,7 @@ impl Config {
         pathprobe_pathway::Limits {
             idle: idle.unwrap_or(default.idle),
             steps: self.share_of_memory(16 * KIB).unwrap_or(default.steps),
-            fingerprints: self.share_of_memory(KIB).unwrap_or(default.fingerprints),
+            fingerprints: self.share_of_memory(2 * KIB).unwrap_or(default.fingerprints),
         }
     }
 

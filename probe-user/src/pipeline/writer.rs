@@ -83,7 +83,7 @@ impl Writer {
         if let Some(boot_id) = &run.boot_id {
             linker.restore(store.memos(boot_id, anchor.boot - link_limits.idle)?);
         }
-        config.share_of_memory(32).map(|bytes| store.set_cache(bytes)).transpose()?;
+        config.share_of_memory(64).map(|bytes| store.set_cache(bytes)).transpose()?;
         Ok(Writer {
             agents: Agents::new(config.agent_rules(), run.content, store.merged_agents()?),
             keys: config.key_rules(),

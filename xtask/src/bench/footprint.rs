@@ -27,6 +27,8 @@ struct Footprint {
     tables: f64,
     descriptors: usize,
     cpu: Duration,
+    /// Runs of programs that the kernel skipped, as they were running on that CPU already.
+    skipped: f64,
     map_ids: Vec<String>,
 }
 
@@ -50,6 +52,7 @@ impl Footprint {
             for entry in fs::read_dir(format!("/proc/{pid}/fdinfo"))? {
                 let info = fs::read_to_string(entry?.path()).unwrap_or_default();
                 found.descriptors += 1;
+                found.skipped += value(&info, "recursion_misses:").unwrap_or(0.0);
                 let size = value(&info, "map_type:")
                     .zip(value(&info, "max_entries:"))
                     .zip(value(&info, "memlock:"));
@@ -127,6 +130,9 @@ pub fn soak(minutes: u32) -> Result<bool> {
     let mut load = sandbox.start(&cgroup.running(client))?;
     load.until_waiting()?;
     let service = sandbox.service(&cgroup, config, &[])?;
+    // A library that is probed keeps its descriptors, so curl's are found before the count.
+    let curl = "curl -s -m 5 --http1.1 -d {} https://127.0.0.1:8443/v1/chat/completions";
+    sandbox.start(&cgroup.running(curl.split(' ').map(str::to_owned).collect()))?.finish()?;
     let (first, began) = (Footprint::of(&service)?, Instant::now());
     load.nudge()?;
 
@@ -171,8 +177,8 @@ pub fn soak(minutes: u32) -> Result<bool> {
         sandbox.status()?["losses"]
     );
     println!(
-        "  descriptors {} before and {} after; {entries} entries left in the kernel's tables\n",
-        first.descriptors, last.descriptors
+        "  descriptors {} before and {} after; {entries} entries left in the kernel's tables; {} nested runs skipped\n",
+        first.descriptors, last.descriptors, last.skipped
     );
 
     let peak = |part: &[f64]| part.iter().copied().fold(0.0, f64::max);

@@ -97,7 +97,9 @@ pub const ALL: &[Feature] = &[
             "tracepoints",
             &[
                 Hook::Tracepoint("tcp_destroyed", "tcp_destroy_sock"),
+                Hook::Tracepoint("tcp_destroyed_nested", "tcp_destroy_sock"),
                 Hook::Tracepoint("tcp_state", "inet_sock_set_state"),
+                Hook::Tracepoint("tcp_state_nested", "inet_sock_set_state"),
             ],
         )],
     },

@@ -40,6 +40,8 @@ const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;
 pub struct Options {
     /// A power of two.
     pub ring_bytes: u32,
+    /// How many are followed at once, which sizes the tables that are allocated whole.
+    pub connections: usize,
     /// `None` follows every interface, as it appears.
     pub interfaces: Option<Vec<String>>,
     pub tc: TcMode,
@@ -98,7 +100,7 @@ impl Probes {
         preflight::architecture()?;
         preflight::privileges()?;
         let types = types?;
-        let mut ebpf = load(&types, settings(&scope, options)?)?;
+        let mut ebpf = load(&types, settings(&scope, options)?, options.connections)?;
         let filter = Filter::apply(&options.rules, &ebpf, &types)?;
         let (cgroup, inode) = set_cgroup(&mut ebpf, &scope)?;
         let mut statuses = Vec::new();
@@ -330,16 +332,26 @@ fn settings(scope: &Scope, options: &Options) -> Result<Settings, Error> {
 }
 
 /// Creates the maps. Each program is verified later, by itself.
-pub(crate) fn load(types: &KernelTypes, settings: Settings) -> Result<Ebpf, Error> {
+pub(crate) fn load(
+    types: &KernelTypes,
+    settings: Settings,
+    connections: usize,
+) -> Result<Ebpf, Error> {
     // A refused program is verified again for each size of log that proves too small.
     let is_verbose = log::log_enabled!(log::Level::Debug);
     let log_level = if is_verbose { VerifierLogLevel::DEBUG } else { VerifierLogLevel::STATS };
+    // Entries age out, and those of closed connections take room until they do.
+    let streams = connections.saturating_mul(2).clamp(1 << 14, 1 << 16) as u32;
     EbpfLoader::new()
         .btf(None)
         .verifier_log_level(log_level)
         .override_global("OFFSETS", types.offsets.as_slice(), true)
         .override_global("SETTINGS", &Raw(settings), true)
         .map_max_entries("EVENTS", settings.ring_bytes as u32)
+        .map_max_entries("TLS_STREAMS", streams)
+        .map_max_entries("TLS_CALLS", streams / 2)
+        .map_max_entries("GO_CONNECTIONS", streams)
+        .map_max_entries("GO_READS", streams)
         .load(OBJECT)
         .map_err(|error| Error::Load(describe(&error)))
 }

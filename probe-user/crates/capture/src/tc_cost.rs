@@ -35,7 +35,7 @@ pub fn measure(packets: u32) -> Result<Costs, Error> {
     // It is large enough that the limit on a connection's traced packets is what holds.
     let settings =
         Settings { ring_bytes: 1 << 26, tracing: tracing::HEADERS, ..Settings::zeroed() };
-    let mut ebpf = load(&KernelTypes::read()?, settings)?;
+    let mut ebpf = load(&KernelTypes::read()?, settings, 0)?;
     let mut flows: HashMap<_, u64, Raw<Flow>> = take_map(&mut ebpf, "FLOWS")?;
     let mut ports: Array<_, u64> = take_map(&mut ebpf, "FLOW_PORTS")?;
     for port in 0..=OTHER_TRACKED_FLOWS {

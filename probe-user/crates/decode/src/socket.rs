@@ -66,6 +66,10 @@ struct Log(VecDeque<(Span, u32)>);
 
 impl Log {
     fn push(&mut self, span: Span, count: u32) {
+        // Every open stream has some, so a short log grows by little.
+        if self.0.len() == self.0.capacity() {
+            self.0.reserve_exact(8.max(self.0.len() / 4));
+        }
         self.0.push_back((span, count));
         if self.0.len() > MAX_HISTORY
             && let Some((_, oldest)) = self.0.pop_front()

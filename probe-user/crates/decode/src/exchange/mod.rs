@@ -32,7 +32,8 @@ pub struct Exchange {
     bodies: [Body; 2],
     trailers: Option<Head>,
     content: Content,
-    outline: Value,
+    /// As JSON, which takes a tenth of the room while the answer streams.
+    outline: Box<str>,
     reasons: Vec<Incomplete>,
     /// Why the peer broke it off, if it said.
     pub broken_off: Option<String>,
@@ -56,7 +57,7 @@ impl Exchange {
             response_began: None,
             ended: began.time,
             content: Content::of(request.as_ref(), limits),
-            outline: Value::Null,
+            outline: Box::default(),
             request,
             response: None,
             bodies: Default::default(),
@@ -164,7 +165,7 @@ impl Exchange {
         if let Some(head) = self.request.as_ref().filter(|_| !body.damaged) {
             let result =
                 self.content.read_request(head, &mut body.kept, place, &self.limits, output);
-            let result = result.map(|outline| self.outline = outline);
+            let result = result.map(|outline| self.outline = outline.to_string().into());
             self.note(result);
         }
     }
@@ -246,7 +247,7 @@ impl Exchange {
                 credentials,
                 headers: request.map(|head| head.headers.clone()).unwrap_or_default(),
                 query: request.map(Head::query).unwrap_or_default().to_owned(),
-                outline: self.outline.clone(),
+                outline: serde_json::from_str::<Value>(&self.outline).unwrap_or_default(),
                 ..Clues::default()
             },
         }

@@ -209,6 +209,7 @@ impl Answer {
         if let Some(gap) = self.last_content.replace(time).map(|previous| time - previous) {
             self.gaps.add(gap);
             if gap >= MIN_STALL {
+                self.pauses.reserve_exact(8 - self.pauses.len() % 8);
                 self.pauses.push(Span { start: time - gap, end: time });
                 if self.pauses.len() > MAX_STALLS {
                     self.pauses.sort_by_key(|pause| std::cmp::Reverse(pause.duration()));

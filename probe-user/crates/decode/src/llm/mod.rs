@@ -78,6 +78,7 @@ impl Call {
             None if INPUTS.iter().any(|key| body.get(key).is_some()) => self.unread = body,
             None => {}
         }
+        self.request.iter_mut().for_each(|request| request.messages.shrink_to_fit());
         self.request.is_some() || !self.unread.is_null()
     }
 

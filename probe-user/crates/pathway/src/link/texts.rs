@@ -3,7 +3,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::words::{Words, mix};
 
@@ -69,11 +69,12 @@ impl Text {
 pub struct Texts {
     /// Each with the number of steps that have it.
     texts: FxHashMap<u64, (Text, usize)>,
+    /// Most fingerprints are only ever one text's, and take far less room here.
+    lone: FxHashMap<u64, u64>,
     owners: FxHashMap<u64, Owners>,
     size: usize,
 }
 
-#[derive(Default)]
 struct Owners {
     count: usize,
     listed: SmallVec<[u64; 2]>,
@@ -90,11 +91,14 @@ impl Texts {
     }
 
     pub fn has(&self, fingerprint: u64) -> bool {
-        self.owners.contains_key(&fingerprint)
+        self.lone.contains_key(&fingerprint) || self.owners.contains_key(&fingerprint)
     }
 
     /// The texts that have a fingerprint. `None` if none has, or if it is common.
     pub fn owners(&self, fingerprint: u64) -> Option<&[u64]> {
+        if let Some(owner) = self.lone.get(&fingerprint) {
+            return Some(std::slice::from_ref(owner));
+        }
         let owners = self.owners.get(&fingerprint)?;
         (owners.count == owners.listed.len()).then_some(&owners.listed)
     }
@@ -107,7 +111,13 @@ impl Texts {
         }
         self.size += text.sample.len() + text.identifiers.len();
         for fingerprint in text.entries() {
-            let owners = self.owners.entry(fingerprint).or_default();
+            if let Some(first) = self.lone.remove(&fingerprint) {
+                self.owners.insert(fingerprint, Owners { count: 1, listed: smallvec![first] });
+            }
+            let Some(owners) = self.owners.get_mut(&fingerprint) else {
+                self.lone.insert(fingerprint, text.key);
+                continue;
+            };
             owners.count += 1;
             if owners.listed.len() < MAX_OWNERS {
                 owners.listed.push(text.key);
@@ -129,7 +139,8 @@ impl Texts {
                     owners.count -= 1;
                     owners.listed.retain(|owner| *owner != key);
                 }
-                _ => _ = self.owners.remove(&fingerprint),
+                Some(_) => _ = self.owners.remove(&fingerprint),
+                None => _ = self.lone.remove(&fingerprint),
             }
         }
     }

@@ -17,8 +17,8 @@ fn a_reader_without_root_takes_a_decision_off_the_host_and_verifies_it() -> Resu
     let mut service = sandbox.service(&cgroup, CONFIG, &[])?;
     assert_eq!(service.metric("retention_required_seconds")?, 183.0 * 86_400.0);
     service.run("service.py ask CASE-4711")?;
-    pathprobe(&sandbox, "pause")?;
-    pathprobe(&sandbox, "resume")?;
+    pathprobe(&sandbox, &format!("pause --store {STORE}"))?;
+    pathprobe(&sandbox, &format!("resume --store {STORE}"))?;
     service.until_probed()?;
     service.reload(&format!("{CONFIG}\nretention.size = '20 GiB'"), "is reloaded")?;
     service.run("service.py ask CASE-0815")?;

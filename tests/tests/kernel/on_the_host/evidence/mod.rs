@@ -79,6 +79,10 @@ fn the_second_verifier_agrees_on_true_and_on_forged_bundles() -> Result<()> {
     let opinions = second_opinions(&sandbox, &names.join(" "))?;
     let passed: Vec<&str> =
         opinions.iter().filter(|it| it["verified"] == true).map(|it| text(&it["file"])).collect();
-    assert_eq!((opinions.len(), passed), (names.len(), vec!["forged-0"]));
+    // Without its last checkpoint, which shows no entry, it is the true bundle of a moment earlier.
+    let earlier = lines.len();
+    assert!(lines[earlier - 1].starts_with("{\"checkpoint\""));
+    assert_ne!(opinions[earlier]["last_checkpoint"], opinions[0]["last_checkpoint"]);
+    assert_eq!((opinions.len(), passed), (names.len(), vec!["forged-0", &names[earlier]]));
     Ok(())
 }
