@@ -1,6 +1,7 @@
 //! One target for each parser of outside bytes. A target panics if its parser does, or if what
 //! comes out breaks a rule that holds for any input.
 
+mod bundles;
 mod files;
 mod seeds;
 mod streams;
@@ -17,7 +18,7 @@ const fn target(name: &'static str, seeds: fn() -> Vec<Vec<u8>>, run: fn(&[u8]) 
     Target { name, seeds, run }
 }
 
-pub const TARGETS: [Target; 12] = [
+pub const TARGETS: [Target; 13] = [
     target("http1", seeds::http1, streams::connection),
     target("http2", seeds::http2, streams::connection),
     target("websocket", seeds::websocket, streams::connection),
@@ -30,4 +31,5 @@ pub const TARGETS: [Target; 12] = [
     target("pcap", files::pcap_seeds, files::pcap),
     target("elf", files::elf_seeds, files::elf),
     target("btf", files::btf_seeds, files::btf),
+    target("bundle", bundles::seeds, bundles::bundle),
 ];
