@@ -71,9 +71,8 @@ pub fn counts(socket: &Socket) -> Option<&'static WireCounts> {
 #[inline(never)]
 pub fn follow_at_socket(socket: &Socket, skb: *mut __sk_buff, segment: &Segment, way: u8) {
     // SAFETY: as in `follow`.
-    match FLOWS.get_ptr_mut(socket.streams.id).map(|flow| unsafe { &mut *flow }) {
-        Some(flow) => observe(flow, skb, segment, way, 0),
-        None => {}
+    if let Some(flow) = FLOWS.get_ptr_mut(socket.streams.id).map(|flow| unsafe { &mut *flow }) {
+        observe(flow, skb, segment, way, 0);
     }
 }
 

@@ -155,6 +155,7 @@ def it_survives_a_restart_a_kill_and_an_upgrade():
         assert last["kind"] == outage and last["end"], last
     assert not os.readlink(f"/proc/{unit('MainPID')}/exe").endswith("(deleted)")
     assert len(steps(earlier)) == 2 and CONFIG.read_text() == config
+    sh("journalctl -u pathprobe | pathprobe verify --checkpoint -")
 
 
 @test

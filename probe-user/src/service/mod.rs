@@ -18,6 +18,15 @@ pub mod worker;
 
 pub use self::source::Source;
 
+/// By itself glibc raises these limits after each large buffer, and then a thread keeps its peak.
+pub fn keep_memory_tight() {
+    #[cfg(target_env = "gnu")]
+    for limit in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: it has no preconditions.
+        unsafe { libc::mallopt(limit, 1 << 20) };
+    }
+}
+
 /// Gives the system back what the allocator holds unused.
 pub fn trim_memory() {
     #[cfg(target_env = "gnu")]

@@ -27,7 +27,7 @@ use pathprobe_store::{Claim, Store};
 use super::{
     Source,
     channel::{Channel, Order},
-    control,
+    control, keep_memory_tight,
     logbook::{Change, Logbook},
     trim_memory,
 };
@@ -70,6 +70,7 @@ struct Recording {
 }
 
 pub fn run() -> Result<()> {
+    keep_memory_tight();
     // The keeper says when to stop.
     SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM])
         .thread_block()?;

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// Pathways go to the parsing thread this many at a time.
-const BATCH: usize = 256;
+const BATCH: usize = 32;
 
 /// The members of a stored step that a sketch needs. Skipping the rest is most of the saving.
 #[derive(Deserialize)]

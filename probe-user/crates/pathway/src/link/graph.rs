@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use pathprobe_model::{BootTime, Id, Side, Span};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::{quotes::Use, tools::Values, traces::Progress};
 use crate::words::mix;
@@ -102,7 +103,7 @@ impl Key {
 /// The steps that have one key, oldest first.
 #[derive(Clone, Default)]
 pub struct Holders {
-    pub numbers: VecDeque<Number>,
+    pub numbers: SmallVec<[Number; 1]>,
     /// Whether one that could still be meant has been dropped for want of room.
     pub is_crowded: bool,
 }
@@ -190,7 +191,7 @@ impl Graph {
                 holders.is_crowded |= spent.is_none();
                 holders.numbers.remove(spent.unwrap_or(0));
             }
-            holders.numbers.push_back(number);
+            holders.numbers.push(number);
         }
         self.members.entry(node.pathway).or_default().insert(number);
         self.nodes.push_back(node);

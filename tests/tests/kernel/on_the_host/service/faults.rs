@@ -33,7 +33,10 @@ fn seconds(time: &Value) -> f64 {
 }
 
 /// The response ids of the whole model calls in the store, none of which may be there twice.
+/// Whatever has befallen the store, it must verify.
 fn stored(sandbox: &Sandbox) -> Result<HashSet<String>> {
+    let verdict = sandbox.pathprobe(&["verify"])?;
+    assert!(verdict.status.success(), "{}{}", verdict.stdout, verdict.stderr);
     let pathways = sandbox.pathprobe(&["export"])?.succeeded()?.json_lines();
     let steps = pathways
         .iter()
