@@ -31,6 +31,11 @@ def ask(prompt, host="127.0.0.1", tls="tls", uid=None):
     report(**Client.connect(host, tls == "tls").call(messages))
 
 
+def claim(case):
+    messages = [INSTRUCTIONS, {"role": "user", "content": case}]
+    report(**Client.connect().call(messages, headers=f"X-Case: {case}\r\n"))
+
+
 def converse(traceparent=None):
     headers = f"traceparent: {traceparent}\r\n" if traceparent else ""
     client, messages = Client.connect(), [INSTRUCTIONS]

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use super::{pathprobe, second_opinions};
 use crate::{list, service::CALLS, text};
 
-const CONFIG: &str = "profile = 'audit'\nservice.group = 'staff'\nkeys = [{name = 'case', json = '$.messages[1].content'}]";
+const CONFIG: &str =
+    "profile = 'audit'\nservice.group = 'staff'\nkeys = [{name = 'case', header = 'X-Case'}]";
 
 #[test]
 #[ignore = "needs root"]
@@ -16,12 +17,12 @@ fn a_reader_without_root_takes_a_decision_off_the_host_and_verifies_it() -> Resu
     let (_server, cgroup) = (sandbox.model_server()?, Cgroup::new(&sandbox)?);
     let mut service = sandbox.service(&cgroup, CONFIG, &[])?;
     assert_eq!(service.metric("retention_required_seconds")?, 183.0 * 86_400.0);
-    service.run("service.py ask CASE-4711")?;
+    service.run("service.py claim CASE-4711")?;
     pathprobe(&sandbox, &format!("pause --store {STORE}"))?;
     pathprobe(&sandbox, &format!("resume --store {STORE}"))?;
     service.until_probed()?;
     service.reload(&format!("{CONFIG}\nretention.size = '20 GiB'"), "is reloaded")?;
-    service.run("service.py ask CASE-0815")?;
+    service.run("service.py claim CASE-0815")?;
     service.until_metric(CALLS, |calls| calls == 2.0)?;
 
     std::fs::copy(built("pathprobe"), sandbox.path("pathprobe"))?;
@@ -51,7 +52,7 @@ fn a_reader_without_root_takes_a_decision_off_the_host_and_verifies_it() -> Resu
         sandbox.sh(&format!("find {STORE} -type f -exec grep -l CASE-0815 {{}} + || true"))?,
         ""
     );
-    service.run("service.py ask CASE-1000")?;
+    service.run("service.py claim CASE-1000")?;
     service.until_metric(CALLS, |calls| calls == 3.0)?;
     wait_until("a checkpoint is a metric", || {
         Ok(service.get("/metrics")?.1.contains("checkpoint_info{mark=").then_some(()))
@@ -89,5 +90,23 @@ fn a_reader_without_root_takes_a_decision_off_the_host_and_verifies_it() -> Resu
         as_user("4242", &format!("show {id} --full --store elsewhere/store"))?
             .contains("│ CASE-4711")
     );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_alarm_comes_before_the_size_limit_deletes_anything() -> Result<()> {
+    let sandbox = Sandbox::enter()?;
+    let (_server, cgroup) = (sandbox.model_server()?, Cgroup::new(&sandbox)?);
+    let mut service =
+        sandbox.service(&cgroup, "profile = 'audit'\nretention.size = '8 MiB'", &[])?;
+    let load = service.start("service.py steady 0.02 12 20000")?;
+    // That fills over half of the store, and not all.
+    service.until_metric(CALLS, |calls| calls >= 115.0)?;
+    load.finish()?.succeeded()?;
+    service.program.until_logged("183 are to be kept; raise it")?;
+    let forecast = service.metric("retention_forecast_seconds")?;
+    assert!(0.0 < forecast && forecast < service.metric("retention_required_seconds")?);
+    assert_eq!(service.metric("retention_deleted_pathways_total")?, 0.0);
     Ok(())
 }

@@ -67,7 +67,14 @@ fn each_protocol_and_the_file_give_one_trace_for_each_pathway() -> Result<()> {
         let service = sandbox.service(&cgroup, SOON, &variables)?;
         service.run("service.py converse")?;
         service.run(&format!("service.py converse 00-{TRACE}-{PARENT}-01"))?;
-        let spans = spans_until(&mut receiver, |spans| spans.len() >= 5)?;
+        let mut spans = spans_until(&mut receiver, |spans| spans.len() >= 5)?;
+        // Only the service's own root spans have one, so the file is compared without it.
+        let marks = spans
+            .iter_mut()
+            .filter_map(|it| it["attributes"].as_object_mut()?.remove("pathprobe.checkpoint"));
+        let marks: Vec<Value> = marks.collect();
+        assert!(!marks.is_empty());
+        sandbox.pathprobe(&["verify", "--checkpoint", text(&marks[0])])?.succeeded()?;
         service.until_metric(r#"otlp_spans_total result="accepted""#, |count| count == 5.0)?;
         service.until_metric("otlp_backlog_steps", |steps| steps == 0.0)?;
         let recording = service.stop()?;

@@ -99,6 +99,9 @@ fn prometheus_scrapes_the_figures_that_the_rules_and_the_dashboard_use() -> Resu
     }
     // These two take a pipeline, which this traffic has none of.
     let metrics = metrics + "\npathprobe_cert_lift{\npathprobe_cert_health{";
+    // These take the audit profile and a store that has grown. Its own test reads them.
+    let metrics =
+        metrics + "\npathprobe_retention_forecast_seconds \npathprobe_retention_required_seconds ";
     let documented = fs::read_to_string(root().join("docs/metrics.md"))?;
     for word in (rules + &dashboard)
         .split(|it: char| !it.is_ascii_alphanumeric() && it != '_')
