@@ -239,15 +239,17 @@ fn erased_text_is_in_no_file_and_the_chain_shows_the_erasure() {
     [40, 41]
         .into_iter()
         .for_each(|number| file.claim(number, "My neighbour Okonkwo broke the fence."));
+    // In the file a key has an id right after it, so no other case number may be the start of this one.
+    file.claim(777, "The roof of house 777 leaks.");
     let home = with_capture(file);
-    let [first, second, lone] = ["C-40", "C-41", "C-17"].map(|case| id_of(&home, case));
-    let texts = ["Holder-17-", "house 17 ", "P-00000017", "C-17", "917 euros"];
+    let [first, second, lone] = ["C-40", "C-41", "C-777"].map(|case| id_of(&home, case));
+    let texts = ["Holder-777-", "house 777 ", "P-00000777", "C-777", "1677 euros"];
     assert!(texts.iter().all(|text| stored(&home, text)));
     assert!(
-        ok(&home, "erase --key case=C-17 --dry-run").contains(&lone) && stored(&home, texts[0])
+        ok(&home, "erase --key case=C-777 --dry-run").contains(&lone) && stored(&home, texts[0])
     );
 
-    assert_eq!(parsed(&home, "erase --key C-17")["steps"], 4);
+    assert_eq!(parsed(&home, "erase --key C-777")["steps"], 4);
     assert_eq!(texts.iter().find(|text| stored(&home, text)), None);
     assert!(ok(&home, &format!("show {lone}")).contains("content has been erased"));
     assert_eq!(parsed(&home, &format!("erase {first}"))["shared_with"], json!([second]));
